@@ -1,0 +1,6 @@
+//! The one module that decides: labels and policy in, verdict out. It does no I/O.
+#![forbid(unsafe_code)]
+
+mod terms;
+
+pub use terms::{Role, State};
