@@ -17,18 +17,36 @@ pub struct Refusal {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Target {
     /// A connection or datagram, new or cut.
-    Address { address: SocketAddr },
+    Address {
+        address: SocketAddr,
+    },
     /// A name that was looked up, or sent in a TLS hello or HTTP request.
-    Host { name: String, port: Option<u16> },
+    Host {
+        name: String,
+        port: Option<u16>,
+    },
     /// An outsider at one of the session's own listeners.
-    Listener { port: u16 },
+    Listener {
+        port: u16,
+    },
     /// A Unix socket. An abstract name starts with `@`.
-    Socket { path: PathBuf },
-    Credential { path: PathBuf },
+    Socket {
+        path: PathBuf,
+    },
+    Credential {
+        path: PathBuf,
+    },
     /// A change to a protected or published path.
-    Write { path: PathBuf },
+    Write {
+        path: PathBuf,
+    },
     /// Anything that no grant opens, as a verb phrase: "trace process 12".
-    Action { what: String },
+    Action {
+        what: String,
+    },
     /// A tool call, judged at the hook.
-    Tool { name: String, rule: String },
+    Tool {
+        name: String,
+        rule: String,
+    },
 }

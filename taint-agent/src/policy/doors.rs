@@ -1,0 +1,187 @@
+//! The local ways out of a session: which files may not change, and which sockets start work elsewhere.
+//!
+//! Paths here are plain names. Following links and mounts is the job of whoever enforces them.
+
+mod git;
+#[cfg(test)]
+mod tests;
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+pub use git::adds_git_command;
+
+use super::{Role, State};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    protected: Vec<String>,
+    agent_state: Vec<String>,
+    system: Vec<String>,
+    writable: Vec<String>,
+    launchers: Vec<String>,
+    launcher_prefixes: Vec<String>,
+    key_agent_prefixes: Vec<String>,
+    git_commands: Vec<String>,
+}
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../policies/doors.toml")).expect("the built-in table parses")
+});
+
+/// One session's doors. Each path is absolute, and stands for a file or a whole tree.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Doors {
+    /// Closed from guarded on.
+    pub protected: Vec<PathBuf>,
+    /// Closed from guarded on, except to the agent itself.
+    pub agent_state: Vec<PathBuf>,
+    /// Closed from guarded on, unless a longer path in `writable` matches. Empty unless the user is root.
+    pub system: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+    /// Closed once restricted.
+    pub publish: Vec<PathBuf>,
+    /// The workspace's `.git`. Hooks and settings are closed in every repository; this one cannot be taken apart either.
+    pub repository: PathBuf,
+    /// Sockets closed from guarded on.
+    pub launchers: Vec<PathBuf>,
+    /// The same, by how the name starts. `@` marks an abstract socket.
+    pub launcher_prefixes: Vec<PathBuf>,
+    /// Sockets of ssh agents, by how the name starts.
+    pub key_agent_prefixes: Vec<PathBuf>,
+}
+
+/// What a process is about to do to a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Create it as a file, or change its content or mode.
+    Write,
+    MakeFolder,
+    Remove,
+    /// Rename it, or give it a second name.
+    Move,
+    /// Rename a regular file onto it.
+    Replace,
+    /// Put a link, or a folder with all that it holds, in its place.
+    Plant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passage {
+    Open,
+    Closed,
+    /// A repository's settings: open unless [`adds_git_command`] says so of the new content.
+    GitSettings,
+}
+
+impl Doors {
+    pub fn new(
+        home: &Path,
+        workspace: &Path,
+        uid: u32,
+        protected: &[PathBuf],
+        publish: &[PathBuf],
+    ) -> Self {
+        let place = |entry: &String| {
+            let entry = entry.replace("{uid}", &uid.to_string());
+            match entry.split_once('/').unwrap_or((&entry, "")) {
+                ("~", "") => home.to_owned(),
+                (".", "") => workspace.to_owned(),
+                ("~", rest) => home.join(rest),
+                (".", rest) => workspace.join(rest),
+                _ => PathBuf::from(&entry),
+            }
+        };
+        let all = |entries: &[String]| entries.iter().map(place).collect::<Vec<_>>();
+        Self {
+            protected: [&all(&TABLE.protected), protected].concat(),
+            agent_state: all(&TABLE.agent_state),
+            system: all(if uid == 0 { &TABLE.system } else { &[] }),
+            writable: all(&TABLE.writable),
+            publish: publish.to_vec(),
+            repository: workspace.join(".git"),
+            launchers: all(&TABLE.launchers),
+            launcher_prefixes: all(&TABLE.launcher_prefixes),
+            key_agent_prefixes: all(&TABLE.key_agent_prefixes),
+        }
+    }
+
+    /// Judges a change to `path`, which must be absolute and free of links and `..`.
+    pub fn judge(&self, state: State, role: Role, path: &Path, change: Change) -> Passage {
+        if state == State::Clean {
+            return Passage::Open;
+        }
+        // A missing parent may be made as a real folder, but not swapped for something else.
+        let swaps = change != Change::MakeFolder && change != Change::Write;
+        let hits = |doors: &[PathBuf]| {
+            doors
+                .iter()
+                .any(|door| within(path, door) || (swaps && within(door, path)))
+        };
+        let closed = hits(&self.protected)
+            || (role != Role::Agent && hits(&self.agent_state))
+            || (state == State::Restricted && hits(&self.publish))
+            || self.is_system(path)
+            || (change == Change::Move && self.hides_socket(path));
+        if closed {
+            Passage::Closed
+        } else {
+            git::judge(&self.repository, path, change)
+        }
+    }
+
+    pub fn is_launcher(&self, socket: &Path) -> bool {
+        self.launchers.iter().any(|door| within(socket, door))
+            || starts_with_any(socket, &self.launcher_prefixes)
+    }
+
+    pub fn is_key_agent(&self, socket: &Path) -> bool {
+        starts_with_any(socket, &self.key_agent_prefixes)
+    }
+
+    fn is_system(&self, path: &Path) -> bool {
+        let longest = |trees: &[PathBuf]| {
+            trees
+                .iter()
+                .filter(|tree| within(path, tree))
+                .map(|tree| tree.as_os_str().len())
+                .max()
+        };
+        longest(&self.system).is_some_and(|system| Some(system) >= longest(&self.writable))
+    }
+
+    /// Sockets are known by name, so the folders that lead to them must keep theirs.
+    fn hides_socket(&self, path: &Path) -> bool {
+        let prefixes = self
+            .launcher_prefixes
+            .iter()
+            .chain(&self.key_agent_prefixes);
+        self.launchers
+            .iter()
+            .chain(prefixes)
+            .any(|door| within(door, path))
+            || self.is_launcher(path)
+            || self.is_key_agent(path)
+    }
+}
+
+/// `Path::starts_with` for tidy paths, several times faster: it runs on every write.
+fn within(path: &Path, tree: &Path) -> bool {
+    let tree = tree.as_os_str().as_bytes();
+    let tree = tree.strip_suffix(b"/").unwrap_or(tree);
+    matches!(
+        path.as_os_str().as_bytes().strip_prefix(tree),
+        Some([] | [b'/', ..])
+    )
+}
+
+fn starts_with_any(name: &Path, prefixes: &[PathBuf]) -> bool {
+    let name = name.as_os_str().as_bytes();
+    prefixes
+        .iter()
+        .any(|prefix| name.starts_with(prefix.as_os_str().as_bytes()))
+}
