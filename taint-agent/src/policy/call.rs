@@ -1,0 +1,123 @@
+//! A tool call, and what rules can ask about it.
+
+use std::cell::OnceCell;
+
+use serde_json::Value;
+
+use super::shell::{self, Command};
+use super::text;
+
+/// Claude Code's tool names are the canonical ones; other agents' are translated to them.
+#[derive(Clone, Copy, Debug)]
+pub struct ToolCall<'a> {
+    pub name: &'a str,
+    pub input: &'a Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Attempt,
+    Success,
+    /// The call ran and failed. Its text still reaches the model.
+    Failure,
+}
+
+pub(super) const READ_RESOURCE: &str = "ReadMcpResourceTool";
+const SHELLS: [&str; 3] = ["Bash", "Monitor", "PowerShell"];
+const PATH_KEYS: [&str; 5] = ["file_path", "notebook_path", "path", "paths", "glob"];
+/// Servers for several products put the product before the verb.
+const PRODUCTS: &str = "api calendar confluence drive gcal gdrive github gitlab gmail google jira linear notion outlook slack";
+
+/// An MCP tool's name, taken apart and in snake case.
+pub(super) struct Mcp {
+    pub server: String,
+    /// The tool's own name.
+    pub tool: String,
+    /// The same without a leading server or product name: `slack_post_message` is `post_message`.
+    pub operation: String,
+}
+
+impl Mcp {
+    fn of(call: ToolCall) -> Option<Mcp> {
+        let argument = |key| {
+            call.input
+                .get(key)
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+        };
+        let split = |name| str::split_once(name, "__").unwrap_or((name, ""));
+        let (server, tool) = match call.name {
+            READ_RESOURCE => (argument("server"), "read_resource"),
+            "ListMcpResourcesTool" => (argument("server"), "list_resources"),
+            "Skill" => (
+                split(argument("skill").strip_prefix("mcp__")?).0,
+                "get_prompt",
+            ),
+            name => split(name.strip_prefix("mcp__")?),
+        };
+        let (server, tool) = (text::snake_case(server), text::snake_case(tool));
+        let leads = |word| {
+            PRODUCTS
+                .split(' ')
+                .chain(server.split('_'))
+                .any(|name| name == word)
+        };
+        let mut operation = tool.as_str();
+        while let Some((_, rest)) = operation.split_once('_').filter(|(word, _)| leads(*word)) {
+            operation = rest;
+        }
+        Some(Mcp {
+            operation: operation.to_owned(),
+            server,
+            tool,
+        })
+    }
+}
+
+/// A call, with each costly reading of it done at most once.
+pub(super) struct Facts<'a> {
+    pub call: ToolCall<'a>,
+    pub mcp: Option<Mcp>,
+    commands: OnceCell<Vec<Command>>,
+    takes_url: OnceCell<bool>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn of(call: &ToolCall<'a>) -> Self {
+        Facts {
+            call: *call,
+            mcp: Mcp::of(*call),
+            commands: OnceCell::new(),
+            takes_url: OnceCell::new(),
+        }
+    }
+
+    fn command_line(&self) -> Option<&'a str> {
+        let line = self.call.input.get("command")?.as_str()?;
+        SHELLS.contains(&self.call.name).then_some(line)
+    }
+
+    pub fn commands(&self) -> &[Command] {
+        self.commands
+            .get_or_init(|| shell::commands(self.command_line().unwrap_or_default()))
+    }
+
+    /// What may be file names: a file tool's path, or the words of a shell command.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        let arguments = PATH_KEYS.iter().filter_map(|key| self.call.input.get(key));
+        let arguments = arguments
+            .flat_map(text::leaves)
+            .filter_map(|(_, path)| path.as_str());
+        let words = self.commands().iter().flat_map(Command::words);
+        let words = words.flat_map(|word| word.split(['=', '<', '>', '@', ',']));
+        arguments.chain(words).filter(|path| !path.is_empty())
+    }
+
+    pub fn takes_url(&self) -> bool {
+        *self.takes_url.get_or_init(|| match self.command_line() {
+            Some(line) => text::urls(line).any(|url| !text::is_loopback(url)),
+            None => text::leaves(self.call.input)
+                .any(|(key, value)| value.as_str().is_some_and(|v| text::names_a_host(key, v))),
+        })
+    }
+}

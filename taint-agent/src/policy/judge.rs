@@ -1,0 +1,159 @@
+//! What a tool call adds, and whether it may run.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::call::Facts;
+use super::error::one_line;
+use super::language::{Exception, Scene, Sink, Source};
+use super::layers::Rank;
+use super::rules::{Rule, holds_only};
+use super::{Destination, Labels, Memory, Policy, State, Timing, ToolCall};
+
+/// From the mildest to the hardest.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Allow,
+    /// Let it run, and record it.
+    Audit,
+    Ask,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub action: Action,
+    /// Empty when no rule objects.
+    pub rule: String,
+    /// Never quotes the call's arguments, so it can be logged.
+    pub reason: String,
+}
+
+/// A source that matched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fired {
+    pub rule: String,
+    pub labels: Labels,
+}
+
+impl Policy {
+    /// Judges a call on the labels held before it. The hardest action among the sinks wins.
+    pub fn judge(&self, call: &ToolCall, held: &Labels, memory: &Memory) -> Verdict {
+        self.judge_with(call, held, memory, &[])
+    }
+
+    /// Like [`Self::judge`], for a session that was also `granted` destinations while it ran.
+    pub fn judge_with(
+        &self,
+        call: &ToolCall,
+        held: &Labels,
+        memory: &Memory,
+        granted: &[Destination],
+    ) -> Verdict {
+        let facts = Facts::of(call);
+        let grants = [&self.grants(held), granted].concat();
+        let scene = Scene {
+            grants: &grants,
+            ..self.scene(&facts, memory)
+        };
+        let restricted = self.state(held) == State::Restricted;
+        let objections = self
+            .sinks
+            .iter()
+            .filter(|sink| sink.when.holds(held, restricted) && sink.covers(scene))
+            .filter(|sink| {
+                self.exception(&sink.id, sink.rank, scene, Some(held))
+                    .is_none()
+            })
+            .map(|sink| sink.verdict());
+        let allow = Verdict {
+            action: Action::Allow,
+            rule: String::new(),
+            reason: String::new(),
+        };
+        objections.fold(allow, |a, b| if b.action > a.action { b } else { a })
+    }
+
+    /// The sources whose moment has come. At a call's end that includes the `attempt` ones.
+    pub fn fired(&self, call: &ToolCall, timing: Timing) -> Vec<Fired> {
+        self.fired_with(call, timing, &Memory::default())
+    }
+
+    /// Like [`Self::fired`], with the sources that depend on what the session read before.
+    pub fn fired_with(&self, call: &ToolCall, timing: Timing, memory: &Memory) -> Vec<Fired> {
+        let facts = Facts::of(call);
+        let scene = self.scene(&facts, memory);
+        self.sources
+            .iter()
+            .filter(|source| source.on.has_come(timing) && source.covers(scene))
+            .filter(|source| {
+                self.exception(&source.id, source.rank, scene, None)
+                    .is_none()
+            })
+            .map(|source| Fired {
+                rule: source.id.value.clone(),
+                labels: source.labels.iter().cloned().collect(),
+            })
+            .collect()
+    }
+
+    pub(super) fn scene<'a>(&'a self, facts: &'a Facts, memory: &'a Memory) -> Scene<'a> {
+        Scene {
+            facts,
+            memory,
+            places: &self.places,
+            grants: &[],
+            excusing: false,
+        }
+    }
+
+    pub(super) fn in_built_in_set(&self, name: &str, scene: Scene) -> bool {
+        self.built_in_sets
+            .get(name)
+            .is_some_and(|set| set.matches(scene))
+    }
+
+    /// The exception that lifts rule `id`. One that depends on labels needs to know them.
+    pub(super) fn exception(
+        &self,
+        id: &String,
+        owner: Rank,
+        scene: Scene,
+        held: Option<&Labels>,
+    ) -> Option<&Rule<Exception>> {
+        self.exceptions.iter().find(|exception| {
+            let limit = &exception.only_labels;
+            exception.rank >= owner
+                && exception.rules.contains(id)
+                && held.map_or(limit.is_none(), |held| holds_only(held, limit))
+                && exception.calls.matches(scene.flipped())
+        })
+    }
+}
+
+impl Source {
+    pub(super) fn covers(&self, scene: Scene) -> bool {
+        self.calls.matches(scene) && !self.except.matches(scene.flipped())
+    }
+}
+
+impl Sink {
+    pub(super) fn covers(&self, scene: Scene) -> bool {
+        self.calls.matches(scene) && !self.except.matches(scene.flipped())
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        Verdict {
+            action: self.action.unwrap_or(Action::Deny),
+            rule: self.id.value.clone(),
+            reason: one_line(
+                self.reason
+                    .as_deref()
+                    .unwrap_or("the policy guards this call"),
+            ),
+        }
+    }
+}

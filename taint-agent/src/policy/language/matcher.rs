@@ -1,0 +1,272 @@
+//! Which tool calls a rule is about.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::de::value::MapAccessDeserializer;
+use serde::{Deserialize, Deserializer, de};
+use url::Url;
+
+use super::predicate::Predicate;
+use super::syntax::{At, List, Pattern};
+use crate::policy::call::Facts;
+use crate::policy::inputs::Places;
+use crate::policy::shell::Command;
+use crate::policy::wildcard::{self, Wildcard};
+use crate::policy::{Destination, Memory, PolicyError};
+
+/// Sets can name sets, so a small file could otherwise describe a huge or very deep rule.
+const MOST_MATCHERS: usize = 10_000;
+const DEEPEST: usize = 32;
+
+pub type Sets = BTreeMap<String, Arc<Matchers>>;
+
+/// A call in its surroundings.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub facts: &'a Facts<'a>,
+    pub places: &'a Places,
+    pub memory: &'a Memory,
+    pub grants: &'a [Destination],
+    /// Whether a match counts in the call's favour. Then a test on several values needs all of
+    /// them to pass; otherwise one is enough.
+    pub excusing: bool,
+}
+
+impl Scene<'_> {
+    pub fn flipped(self) -> Self {
+        Scene {
+            excusing: !self.excusing,
+            ..self
+        }
+    }
+
+    pub(super) fn enough<T>(
+        self,
+        values: impl IntoIterator<Item = T>,
+        test: impl Fn(T) -> bool,
+    ) -> bool {
+        let mut values = values.into_iter().peekable();
+        match self.excusing {
+            true => values.peek().is_some() && values.all(test),
+            false => values.any(test),
+        }
+    }
+}
+
+/// Matches a call when one of its items does.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Matchers {
+    items: List<Item>,
+    #[serde(skip)]
+    size: usize,
+    #[serde(skip)]
+    depth: usize,
+}
+
+/// A tool's name, in which `*` stands for any text, or a table of tests.
+#[derive(Debug, JsonSchema)]
+#[serde(untagged)]
+enum Item {
+    Name(Wildcard),
+    Tests(Box<Matcher>),
+}
+
+/// Matches a call when each key that is given does. A list needs one of its items to match.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Matcher {
+    /// The tool's full name.
+    tool: Option<List<Wildcard>>,
+    /// A regular expression on the tool's full name.
+    regex: Option<Pattern>,
+    /// An MCP server's name in snake case, or one word of it.
+    server: Option<List<Wildcard>>,
+    /// An MCP tool's own name in snake case, with or without a leading server or product name.
+    operation: Option<List<Wildcard>>,
+    /// A program that a shell call runs, and words among its arguments: "gh issue view".
+    command: Option<List<String>>,
+    /// With `command`: pass over commands that address only this machine.
+    remote: bool,
+    /// A file that the call names. `~` is the home, and a relative path starts at the workspace.
+    path: Option<List<Wildcard>>,
+    /// Whether an argument is or holds a URL.
+    takes_url: Option<bool>,
+    /// Tests on arguments, all of which must hold.
+    arguments: List<Predicate>,
+    /// What the session's history says about the call.
+    history: Option<History>,
+    /// Sets, all of which must match.
+    set: At<List<String>>,
+    /// Calls that do not match after all.
+    not: Matchers,
+    #[serde(skip)]
+    linked: Vec<Arc<Matchers>>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum History {
+    /// The `url` argument is on a granted host.
+    GrantedUrl,
+    /// The `url` argument stood in the user's prompt, or in a search or fetch result.
+    SeenUrl,
+    /// The call is about an issue that the session read, and nothing private can have entered.
+    SameIssue,
+    /// The session has read issues of another repository than this call's.
+    SecondRepository,
+}
+
+impl Matchers {
+    pub fn is_empty(&self) -> bool {
+        self.items.is_empty()
+    }
+
+    pub fn matches(&self, scene: Scene) -> bool {
+        self.items.iter().any(|item| match item {
+            Item::Name(name) => name.matches(scene.facts.call.name),
+            Item::Tests(matcher) => matcher.matches(scene),
+        })
+    }
+
+    /// Looks up the sets that are named.
+    pub fn link(&mut self, sets: &Sets) -> Result<(), PolicyError> {
+        self.size = self.items.len();
+        for item in &mut self.items.0 {
+            let Item::Tests(matcher) = item else { continue };
+            matcher.not.link(sets)?;
+            for name in matcher.set.iter() {
+                let unknown = || PolicyError::unknown("set", name, sets.keys().map(String::as_str));
+                let set = sets
+                    .get(name)
+                    .ok_or_else(|| unknown().at(matcher.set.offset))?;
+                matcher.linked.push(set.clone());
+            }
+            for inner in matcher.linked.iter().map(Arc::as_ref).chain([&matcher.not]) {
+                self.size += inner.size;
+                self.depth = self.depth.max(inner.depth + 1);
+            }
+            if self.size > MOST_MATCHERS || self.depth > DEEPEST {
+                let cause = format!("a rule may hold {MOST_MATCHERS} matchers, {DEEPEST} deep");
+                return Err(PolicyError::new(cause).at(matcher.set.offset));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Matcher {
+    fn matches(&self, scene: Scene) -> bool {
+        let facts = scene.facts;
+        self.names_match(facts)
+            && self.linked.iter().all(|set| set.matches(scene))
+            && self
+                .command
+                .as_ref()
+                .is_none_or(|wanted| self.runs(wanted, scene))
+            && self
+                .path
+                .as_ref()
+                .is_none_or(|wanted| names_path(wanted, scene))
+            && self
+                .takes_url
+                .is_none_or(|wanted| wanted == facts.takes_url())
+            && self
+                .arguments
+                .iter()
+                .all(|predicate| predicate.holds(scene))
+            && self.history.is_none_or(|history| history.holds(scene))
+            && !self.not.matches(scene.flipped())
+    }
+
+    fn names_match(&self, facts: &Facts) -> bool {
+        let (name, mcp) = (facts.call.name, facts.mcp.as_ref());
+        self.tool
+            .as_ref()
+            .is_none_or(|wanted| wildcard::any(wanted, name))
+            && self
+                .regex
+                .as_ref()
+                .is_none_or(|wanted| wanted.0.is_match(name))
+            && self.server.as_ref().is_none_or(|wanted| {
+                mcp.is_some_and(|mcp| {
+                    let mut names = mcp.server.split('_').chain([mcp.server.as_str()]);
+                    names.any(|name| wildcard::any(wanted, name))
+                })
+            })
+            && self.operation.as_ref().is_none_or(|wanted| {
+                mcp.is_some_and(|mcp| {
+                    wildcard::any(wanted, &mcp.operation) || wildcard::any(wanted, &mcp.tool)
+                })
+            })
+    }
+
+    fn runs(&self, patterns: &[String], scene: Scene) -> bool {
+        scene.enough(scene.facts.commands(), |command: &Command| {
+            patterns.iter().any(|pattern| match scene.excusing {
+                true => command.starts_with(pattern),
+                false => command.invokes(pattern),
+            }) && !(self.remote && command.stays_local())
+        })
+    }
+}
+
+fn names_path(patterns: &[Wildcard], scene: Scene) -> bool {
+    let resolve = |path: &str| scene.places.resolve(path).to_string_lossy().into_owned();
+    let anchored = |pattern: &Wildcard| match pattern.0.starts_with('*') {
+        true => pattern.clone(),
+        false => Wildcard(resolve(&pattern.0)),
+    };
+    let patterns: Vec<Wildcard> = patterns.iter().map(anchored).collect();
+    scene.enough(scene.facts.paths(), |path| {
+        // With the slash, a folder matches the pattern for its content.
+        let path = resolve(path);
+        wildcard::any(&patterns, &path) || wildcard::any(&patterns, &(path + "/"))
+    })
+}
+
+impl History {
+    fn holds(self, scene: Scene) -> bool {
+        let url = scene
+            .facts
+            .call
+            .input
+            .get("url")
+            .and_then(|url| url.as_str());
+        match self {
+            History::GrantedUrl => url
+                .and_then(|url| Url::parse(url).ok())
+                .is_some_and(|url| scene.grants.iter().any(|grant| grant.covers(&url))),
+            History::SeenUrl => url.is_some_and(|url| scene.memory.knows_url(url)),
+            History::SameIssue => scene.memory.may_answer(scene.facts),
+            History::SecondRepository => scene.memory.read_another_repository(scene.facts),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Item {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+
+        impl<'de> de::Visitor<'de> for Visitor {
+            type Value = Item;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a tool's name or a table")
+            }
+
+            fn visit_str<E: de::Error>(self, name: &str) -> Result<Item, E> {
+                Ok(Item::Name(Wildcard(name.to_owned())))
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Item, A::Error> {
+                Box::deserialize(MapAccessDeserializer::new(map)).map(Item::Tests)
+            }
+        }
+
+        deserializer.deserialize_any(Visitor)
+    }
+}

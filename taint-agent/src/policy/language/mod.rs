@@ -1,0 +1,10 @@
+//! The policy language: the shape of a file, and what its conditions mean.
+
+mod document;
+mod matcher;
+mod predicate;
+mod syntax;
+
+pub(super) use document::{Condition, Document, Exception, Grant, Sink, Source};
+pub(super) use matcher::{Matchers, Scene, Sets};
+pub(super) use syntax::{At, List};

@@ -1,0 +1,134 @@
+//! What a session has seen, as far as verdicts depend on it. It is bounded and never stored:
+//! whatever is missing from it counts against a call.
+
+use std::collections::HashSet;
+
+use super::call::Facts;
+use super::{Policy, ToolCall, prompt, text};
+
+const MOST_URLS: usize = 4096;
+const LONGEST_URL: usize = 2048;
+const MOST_ISSUES: usize = 256;
+/// A word this long, in both a request and a URL of its result, was probably put there by the request.
+const ECHOED_WORD: usize = 16;
+/// Where people and services keep data, as opposed to programs and scratch files.
+const DATA_FOLDERS: [&str; 8] = [
+    "/etc", "/home", "/media", "/mnt", "/proc", "/root", "/srv", "/var",
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    typed_urls: HashSet<String>,
+    found_urls: HashSet<String>,
+    issues: HashSet<Issue>,
+    /// Something that no source labels may have brought private data.
+    doubtful: bool,
+}
+
+impl Memory {
+    pub fn saw_prompt(&mut self, prompt: &str) {
+        let outside = |path: &str| path.starts_with(['/', '~']) || path.contains("..");
+        self.doubtful |= prompt::mentions(prompt).any(outside);
+        remember(&mut self.typed_urls, text::urls(prompt));
+    }
+
+    /// `output` is the text of the call's result.
+    pub fn saw_result(&mut self, policy: &Policy, call: &ToolCall, output: &str) {
+        let facts = Facts::of(call);
+        let is = |set| policy.in_built_in_set(set, policy.scene(&facts, self));
+        let (web, issue, unvetted) = (is("web-result"), is("issue-read"), is("maybe-private"));
+        self.doubtful |= unvetted || names_outside_data(policy, &facts);
+        if web {
+            remember(&mut self.found_urls, without_echoes(call, output));
+        }
+        if issue && self.issues.len() < MOST_ISSUES {
+            self.issues.extend(Issue::of(&facts));
+        }
+    }
+
+    /// Notes that private data may have entered in a way that brought no label: a token in the
+    /// environment, a credential that its owner used, or history from before this memory.
+    pub fn may_hold_private_data(&mut self) {
+        self.doubtful = true;
+    }
+
+    pub(super) fn knows_url(&self, url: &str) -> bool {
+        // Choosing among a stranger's links says something too, so it needs a clean record.
+        self.typed_urls.contains(url) || (!self.doubtful && self.found_urls.contains(url))
+    }
+
+    pub(super) fn may_answer(&self, facts: &Facts) -> bool {
+        let was_read = |issue: Issue| !issue.number.is_empty() && self.issues.contains(&issue);
+        !self.doubtful
+            && !self.read_another_repository(facts)
+            && Issue::of(facts).is_some_and(was_read)
+    }
+
+    pub(super) fn read_another_repository(&self, facts: &Facts) -> bool {
+        let differs = |this: Issue| {
+            self.issues
+                .iter()
+                .any(|read| read.repository != this.repository)
+        };
+        Issue::of(facts).is_some_and(differs)
+    }
+}
+
+fn remember<'a>(known: &mut HashSet<String>, urls: impl Iterator<Item = &'a str>) {
+    for url in urls.filter(|url| url.len() <= LONGEST_URL).take(MOST_URLS) {
+        if known.len() >= 2 * MOST_URLS {
+            known.clear();
+        }
+        known.insert(url.to_owned());
+    }
+}
+
+/// A result repeats its query, which would let the model vouch for a URL of its own making.
+fn without_echoes<'a>(call: &ToolCall, output: &'a str) -> impl Iterator<Item = &'a str> {
+    let arguments = text::leaves(call.input).filter(|(key, _)| *key != "url");
+    let request: Vec<_> = arguments.map(|(_, value)| text::plain(value)).collect();
+    let request = request.join(" ").to_lowercase();
+    text::urls(output).take(MOST_URLS).filter(move |url| {
+        let url = url.to_lowercase();
+        let words = request.split(|c: char| !c.is_alphanumeric() && !"-_".contains(c));
+        let mut long_words = words.filter(|word| word.len() >= ECHOED_WORD);
+        let bare = url.split_once("://").map_or(url.as_str(), |(_, rest)| rest);
+        !request.contains(bare) && !long_words.any(|word| url.contains(word))
+    })
+}
+
+fn names_outside_data(policy: &Policy, facts: &Facts) -> bool {
+    let places = &policy.places;
+    facts.paths().map(|path| places.resolve(path)).any(|path| {
+        !path.starts_with(&places.workspace)
+            && (path.starts_with(&places.home) || DATA_FOLDERS.iter().any(|f| path.starts_with(f)))
+            && !path
+                .ancestors()
+                .any(|folder| policy.credentials.skips(folder))
+    })
+}
+
+/// Every argument that says where a code host's call goes, so that one more cannot redirect it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Issue {
+    repository: String,
+    number: String,
+}
+
+impl Issue {
+    fn of(facts: &Facts) -> Option<Issue> {
+        let mut repository = facts.mcp.as_ref()?.server.clone();
+        let mut number = String::new();
+        for (key, value) in facts.call.input.as_object()? {
+            let key = text::snake_case(key);
+            let part = match key.rsplit('_').next() {
+                _ if key.contains("project") || key.contains("repo") => &mut repository,
+                Some("owner" | "org" | "workspace") => &mut repository,
+                Some("number" | "iid" | "id" | "index" | "issue") => &mut number,
+                _ => continue,
+            };
+            *part += &format!("/{:.200}", text::plain(value).to_lowercase());
+        }
+        Some(Issue { repository, number })
+    }
+}

@@ -1,0 +1,51 @@
+//! Patterns in which `*` stands for any text. Unlike globs and regexes they need no compiling,
+//! which keeps hundreds of built-in patterns off the launch path.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Wildcard(pub String);
+
+impl Wildcard {
+    /// Ignores ASCII case.
+    pub fn matches(&self, text: &str) -> bool {
+        matches(
+            self.0.as_bytes(),
+            text.as_bytes(),
+            <[u8]>::eq_ignore_ascii_case,
+        )
+    }
+
+    pub fn matches_exactly(&self, text: &[u8]) -> bool {
+        matches(self.0.as_bytes(), text, |a, b| a == b)
+    }
+}
+
+pub(super) fn any(patterns: &[Wildcard], text: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(text))
+}
+
+fn matches(pattern: &[u8], text: &[u8], same: impl Fn(&[u8], &[u8]) -> bool) -> bool {
+    let mut parts = pattern.split(|byte| *byte == b'*');
+    let first = parts.next().unwrap_or_default();
+    let Some(last) = parts.next_back() else {
+        return same(first, text);
+    };
+    if text.len() < first.len() + last.len() {
+        return false;
+    }
+    let (head, rest) = text.split_at(first.len());
+    let (mut middle, tail) = rest.split_at(rest.len() - last.len());
+    same(head, first)
+        && same(tail, last)
+        && parts.filter(|part| !part.is_empty()).all(|part| {
+            let found = middle
+                .windows(part.len())
+                .position(|window| same(window, part));
+            found
+                .inspect(|at| middle = &middle[at + part.len()..])
+                .is_some()
+        })
+}
