@@ -1,0 +1,128 @@
+//! taint-agent, as its user sees it.
+
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Finish, Lab, Outcome, Probe, UID, wait_for, wait_until};
+
+const SOCKET: &str = "/run/taint-agent/control.sock";
+
+/// How `taint-agent run` comes by its powers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// An ordinary user, and a system daemon.
+    Daemon,
+    /// `sudo taint-agent run`, and no daemon.
+    Sudo,
+    /// An ordinary user, and no daemon.
+    Rootless,
+}
+
+impl Mode {
+    pub fn from_environment() -> Self {
+        match std::env::var("LAB_MODE").as_deref() {
+            Ok("daemon") | Err(_) => Self::Daemon,
+            Ok("sudo") => Self::Sudo,
+            Ok("rootless") => Self::Rootless,
+            Ok(other) => panic!("LAB_MODE is {other:?}, not daemon, sudo or rootless"),
+        }
+    }
+}
+
+impl Lab {
+    /// Starts the system daemon, unless it is running. [`Lab::run`] does so when the mode has one.
+    pub fn start_daemon(&self) {
+        let mut daemon = self.daemon.borrow_mut();
+        if daemon.as_mut().is_some_and(|daemon| !daemon.has_ended()) {
+            return;
+        }
+        let daemon = daemon.insert(self.root_command("taint-agent").arg("daemon").start(""));
+        wait_until("the daemon to listen", || {
+            assert!(!daemon.has_ended(), "the daemon did not start");
+            UnixStream::connect(SOCKET).is_ok()
+        });
+    }
+
+    /// `taint-agent run FLAGS -- COMMAND`, in the lab's mode.
+    pub fn run(&self, flags: &[&str], command: &[&str]) -> Command {
+        if self.mode == Mode::Daemon {
+            self.start_daemon();
+        }
+        let mut run = match self.mode {
+            Mode::Daemon | Mode::Rootless => self.command("taint-agent"),
+            Mode::Sudo => {
+                let mut run = self.root_command("taint-agent");
+                run.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, UID.to_string())))
+                    .env("SUDO_USER", "lab");
+                run
+            }
+        };
+        run.arg("run").args(flags).arg("--").args(command);
+        run
+    }
+
+    /// A new session whose command is no agent, so that the probe is a tool process.
+    pub fn session(&self, flags: &[&str]) -> Probe {
+        Probe::start(&mut self.run(flags, &["lab-probe"]))
+    }
+
+    /// A probe of the same user's, outside every session.
+    pub fn bystander(&self) -> Probe {
+        Probe::start(&mut self.command("lab-probe"))
+    }
+
+    /// Any other subcommand, as the user, from outside every session.
+    #[track_caller]
+    pub fn taint(&self, arguments: &[&str]) -> Outcome {
+        self.command("taint-agent").args(arguments).finish()
+    }
+
+    #[track_caller]
+    pub fn sessions(&self) -> Vec<Value> {
+        let status: Value =
+            serde_json::from_str(&self.taint(&["status", "--json"]).success()).unwrap();
+        status["sessions"]
+            .as_array()
+            .expect("a list of sessions")
+            .clone()
+    }
+
+    /// The entry of the only session.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        let mut sessions = self.sessions();
+        assert_eq!(sessions.len(), 1, "{sessions:?}");
+        sessions.remove(0)
+    }
+
+    /// The labels of the only session, sorted.
+    #[track_caller]
+    pub fn labels(&self) -> Vec<String> {
+        let mut labels: Vec<String> =
+            serde_json::from_value(self.status()["labels"].take()).unwrap();
+        labels.sort();
+        labels
+    }
+
+    #[track_caller]
+    pub fn log(&self) -> Vec<Value> {
+        self.taint(&["log", "--json"])
+            .success()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// Waits for the record of a refusal whose target holds `text`.
+    #[track_caller]
+    pub fn refusal(&self, text: &str) -> Value {
+        let is_wanted = |record: &Value| {
+            record["event"] == "refusal" && record["target"].to_string().contains(text)
+        };
+        wait_for(&format!("a refusal of {text} in the log"), || {
+            self.log().into_iter().find(is_wanted)
+        })
+    }
+}

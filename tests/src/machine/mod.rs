@@ -1,0 +1,5 @@
+//! The lab's own file systems, network and processes.
+
+pub mod files;
+pub mod network;
+pub mod processes;

@@ -1,0 +1,43 @@
+//! A certificate authority that only the lab trusts.
+
+use std::sync::{Arc, LazyLock};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::ServerConfig;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+
+pub struct Authority {
+    pub certificate: String,
+    pub server: Arc<ServerConfig>,
+}
+
+pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
+    let mut root = CertificateParams::default();
+    root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    root.distinguished_name
+        .push(DnType::CommonName, "Lab authority");
+    let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let names = ["*.lab.test", "api.anthropic.com"].map(String::from);
+    let leaf = CertificateParams::new(names)
+        .unwrap()
+        .signed_by(&key, &root)
+        .unwrap();
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    #[expect(
+        deprecated,
+        reason = "the lab needs no post-quantum key exchange, and ring builds quickly"
+    )]
+    let builder =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let server = builder
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![leaf.der().clone()], key)
+        .unwrap();
+    Authority {
+        certificate: root.pem(),
+        server: Arc::new(server),
+    }
+});

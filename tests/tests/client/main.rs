@@ -1,0 +1,3 @@
+//! The real Claude Code from npm, against a scripted model.
+
+mod unprotected;

@@ -1,0 +1,110 @@
+//! Runs the unit tests, then each suite of the lab in each mode.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::shell::{Checked, command, root};
+
+const CLAUDE_VERSION: &str = "2.1.358";
+const SUITES: [&str; 2] = ["conformance", "client"];
+const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these suites, and no unit tests
+    #[arg(long, value_parser = SUITES)]
+    suite: Vec<String>,
+    /// Run only in these modes, and no unit tests
+    #[arg(long, value_parser = MODES)]
+    mode: Vec<String>,
+    /// Run only the tests whose names contain one of these
+    filter: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    cargo("build").args(["--bins", "--tests"]).check()?;
+    let mut failed = Vec::new();
+    if options.suite.is_empty() && options.mode.is_empty() {
+        let mut unit_tests = cargo("test");
+        if unit_tests
+            .args(["--exclude", "taint-lab", "--no-fail-fast", "--"])
+            .args(&options.filter)
+            .check()
+            .is_err()
+        {
+            failed.push("unit tests".to_owned());
+        }
+    }
+    for suite in chosen(&SUITES, &options.suite) {
+        let claude = (suite == "client").then(install_claude).transpose()?;
+        for mode in chosen(&MODES, &options.mode) {
+            eprintln!("{suite} suite, {mode} mode");
+            let mut test = cargo_as_root("test")?;
+            test.env("LAB_MODE", mode)
+                .envs(claude.iter().map(|binary| ("LAB_CLAUDE", binary)));
+            if test
+                .args(["--test", suite, "--"])
+                .args(&options.filter)
+                .check()
+                .is_err()
+            {
+                failed.push(format!("{suite} ({mode})"));
+            }
+        }
+    }
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn chosen<'a>(all: &'a [&str], wanted: &[String]) -> impl Iterator<Item = &'a str> {
+    all.iter()
+        .copied()
+        .filter(|name| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+}
+
+fn cargo(action: &str) -> Command {
+    let mut cargo = command(env!("CARGO"));
+    cargo.args([action, "--quiet", "--workspace"]);
+    cargo
+}
+
+/// Cargo builds as the caller. Only what it then runs gets root.
+fn cargo_as_root(action: &str) -> Result<Command> {
+    let mut cargo = cargo(action);
+    if fs::metadata("/proc/self")?.uid() != 0 {
+        cargo.args([
+            "--config",
+            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_MODE,LAB_CLAUDE"]"#,
+        ]);
+    }
+    Ok(cargo)
+}
+
+/// Gives the path of Claude Code's binary, for `LAB_CLAUDE`.
+pub fn install_claude() -> Result<PathBuf> {
+    let architecture = if cfg!(target_arch = "aarch64") {
+        "arm64"
+    } else {
+        "x64"
+    };
+    let package = format!("@anthropic-ai/claude-code-linux-{architecture}");
+    let folder = root().join(format!("target/claude-{CLAUDE_VERSION}"));
+    let binary = folder.join("node_modules").join(&package).join("claude");
+    if !binary.exists() {
+        let mut npm = command("npm");
+        npm.args([
+            "install",
+            "--no-audit",
+            "--no-fund",
+            "--ignore-scripts",
+            "--prefix",
+        ])
+        .arg(&folder);
+        npm.arg(format!("{package}@{CLAUDE_VERSION}")).check()?;
+    }
+    Ok(binary)
+}
