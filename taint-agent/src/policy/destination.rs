@@ -83,6 +83,28 @@ impl Destination {
         }
     }
 
+    /// Whether a grant of this opens all of `other`.
+    pub fn includes(&self, other: &Destination) -> bool {
+        match (self, other) {
+            (
+                Self::Host { name, port },
+                Self::Host {
+                    name: inner,
+                    port: wanted,
+                },
+            ) => name.matches(&inner.0) && (port.is_none() || port == wanted),
+            (
+                Self::Network { network, port },
+                Self::Network {
+                    network: inner,
+                    port: wanted,
+                },
+            ) => network.contains(inner) && (port.is_none() || port == wanted),
+            (Self::File(folder), Self::File(path)) => path.starts_with(folder),
+            _ => self == other,
+        }
+    }
+
     pub(super) fn resolved(&self, places: &Places) -> Destination {
         match self {
             // An abstract socket's name is no path.

@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::call::Facts;
+use super::compile::Rank;
 use super::error::one_line;
 use super::language::{Exception, Scene, Sink, Source};
-use super::layers::Rank;
 use super::rules::{Rule, holds_only};
 use super::{Destination, Labels, Memory, Policy, State, Timing, ToolCall};
 
@@ -60,7 +60,7 @@ impl Policy {
             ..self.scene(&facts, memory)
         };
         let restricted = self.state(held) == State::Restricted;
-        let objections = self
+        let sinks = self
             .sinks
             .iter()
             .filter(|sink| sink.when.holds(held, restricted) && sink.covers(scene))
@@ -68,13 +68,30 @@ impl Policy {
                 self.exception(&sink.id, sink.rank, scene, Some(held))
                     .is_none()
             })
-            .map(|sink| sink.verdict());
+            .filter(|sink| !self.task_replaces(sink))
+            .map(|sink| sink.verdict(scene));
+        let task = self
+            .task
+            .as_ref()
+            .and_then(|task| task.objection(self, scene, held));
         let allow = Verdict {
             action: Action::Allow,
             rule: String::new(),
             reason: String::new(),
         };
-        objections.fold(allow, |a, b| if b.action > a.action { b } else { a })
+        let harder = |a: Verdict, b: Verdict| if b.action > a.action { b } else { a };
+        let mut verdict = task.into_iter().chain(sinks).fold(allow, harder);
+        if verdict.action == Action::Ask && memory.texts().has_recipient_from_strangers(call.input)
+        {
+            verdict.reason += "; a recipient was seen only in third-party text";
+        }
+        verdict
+    }
+
+    /// A task names its way out call by call, so it stands in for the preset's blanket rule,
+    /// unless the administrator adopted that.
+    pub(super) fn task_replaces(&self, sink: &Rule<Sink>) -> bool {
+        self.task.is_some() && sink.built_in && sink.rank <= Rank::User && *sink.id == "outbound"
     }
 
     /// The sources whose moment has come. At a call's end that includes the `attempt` ones.
@@ -145,15 +162,23 @@ impl Sink {
         self.calls.matches(scene) && !self.except.matches(scene.flipped())
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
+    pub(super) fn verdict(&self, scene: Scene) -> Verdict {
+        let action = self.action.unwrap_or(Action::Deny);
+        let (action, why) = match &self.origin {
+            Some(rule) => rule.judge(scene.facts.call.input, scene.memory.texts(), action),
+            None => (action, "the policy guards this call"),
+        };
+        let reason = one_line(self.reason.as_deref().unwrap_or(why));
         Verdict {
-            action: self.action.unwrap_or(Action::Deny),
+            action,
             rule: self.id.value.clone(),
-            reason: one_line(
-                self.reason
-                    .as_deref()
-                    .unwrap_or("the policy guards this call"),
-            ),
+            reason,
         }
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(f)
     }
 }

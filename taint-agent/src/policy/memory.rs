@@ -4,7 +4,8 @@
 use std::collections::HashSet;
 
 use super::call::Facts;
-use super::{Policy, ToolCall, prompt, text};
+use super::provenance::Texts;
+use super::{Label, Policy, Timing, ToolCall, prompt, text};
 
 const MOST_URLS: usize = 4096;
 const LONGEST_URL: usize = 2048;
@@ -21,14 +22,24 @@ pub struct Memory {
     typed_urls: HashSet<String>,
     found_urls: HashSet<String>,
     issues: HashSet<Issue>,
+    texts: Texts,
     /// Something that no source labels may have brought private data.
     doubtful: bool,
 }
 
 impl Memory {
+    /// For a session that has read nothing yet. Any other memory may have missed a text, so it
+    /// cannot tell that a value did not come from there.
+    pub fn from_start() -> Memory {
+        let mut memory = Memory::default();
+        memory.texts.complete = true;
+        memory
+    }
+
     pub fn saw_prompt(&mut self, prompt: &str) {
         let outside = |path: &str| path.starts_with(['/', '~']) || path.contains("..");
         self.doubtful |= prompt::mentions(prompt).any(outside);
+        self.texts.add_prompt(prompt);
         remember(&mut self.typed_urls, text::urls(prompt));
     }
 
@@ -38,6 +49,11 @@ impl Memory {
         let is = |set| policy.in_built_in_set(set, policy.scene(&facts, self));
         let (web, issue, unvetted) = (is("web-result"), is("issue-read"), is("maybe-private"));
         self.doubtful |= unvetted || names_outside_data(policy, &facts);
+        let fired = policy.fired(call, Timing::Success);
+        let third_party = fired
+            .iter()
+            .any(|fired| fired.labels.contains(&Label::UNTRUSTED));
+        self.texts.add_result(call, output, third_party);
         if web {
             remember(&mut self.found_urls, without_echoes(call, output));
         }
@@ -50,6 +66,10 @@ impl Memory {
     /// environment, a credential that its owner used, or history from before this memory.
     pub fn may_hold_private_data(&mut self) {
         self.doubtful = true;
+    }
+
+    pub(super) fn texts(&self) -> &Texts {
+        &self.texts
     }
 
     pub(super) fn knows_url(&self, url: &str) -> bool {

@@ -7,15 +7,18 @@ mod credentials;
 mod destination;
 pub mod doors;
 mod error;
+mod explain;
 mod inputs;
 mod judge;
 mod label;
 mod language;
-mod layers;
 mod memory;
 mod prompt;
+mod provenance;
 mod rules;
 mod shell;
+pub mod taintguard;
+mod task;
 mod terms;
 mod text;
 mod wildcard;
@@ -24,6 +27,7 @@ pub use call::{Timing, ToolCall};
 pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict};
 pub use destination::{Destination, HostPattern};
 pub use error::PolicyError;
+pub use explain::Explanation;
 pub use inputs::{Inputs, Layer, LayerKind, Preset};
 pub use judge::{Action, Fired, Verdict};
 pub use label::{Label, Labels};
@@ -31,6 +35,16 @@ pub use memory::Memory;
 pub use prompt::mentions;
 pub use rules::Policy;
 pub use terms::{Role, State};
+
+/// The JSON Schema of a policy file, for editors.
+pub fn schema() -> serde_json::Value {
+    // Draft 7 is the one that TOML editors support.
+    let settings = schemars::generate::SchemaSettings::draft07();
+    let generator = settings.into_generator();
+    generator
+        .into_root_schema_for::<language::Document>()
+        .to_value()
+}
 
 #[cfg(test)]
 mod tests;

@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::path::PathBuf;
 
+use super::compile::Rank;
 use super::inputs::Places;
 use super::language::{At, Condition, Exception, Grant, List, Sets, Sink, Source};
-use super::layers::Rank;
+use super::task::{Leg, Task};
 use super::{CredentialRules, Destination, Label, Labels, PolicyError, Preset, State};
 
 #[derive(Debug)]
@@ -13,6 +14,8 @@ pub struct Policy {
     pub(super) preset: Preset,
     pub(super) audit_only: bool,
     pub(super) permits_grants: bool,
+    pub(super) follows_taintguard: bool,
+    pub(super) task: Option<Task>,
     pub(super) warnings: Vec<String>,
     pub(super) places: Places,
     pub(super) labels: Labels,
@@ -32,6 +35,7 @@ pub struct Policy {
 pub(super) struct Rule<T> {
     pub body: T,
     pub rank: Rank,
+    pub built_in: bool,
     pub file: PathBuf,
 }
 
@@ -72,11 +76,13 @@ impl Policy {
         declared.ok_or_else(|| PolicyError::unknown("label", name, names))
     }
 
+    /// A task without the outside leg is restricted before it holds any label.
     pub fn state(&self, held: &Labels) -> State {
-        if self
-            .restrict
-            .iter()
-            .any(|condition| condition.holds(held, false))
+        if self.withholds(Leg::Outside)
+            || self
+                .restrict
+                .iter()
+                .any(|condition| condition.holds(held, false))
         {
             State::Restricted
         } else if held.is_empty() {
@@ -96,6 +102,14 @@ impl Policy {
         destinations
             .map(|destination| destination.resolved(&self.places))
             .collect()
+    }
+
+    pub fn follows_taintguard(&self) -> bool {
+        self.follows_taintguard
+    }
+
+    pub(super) fn withholds(&self, leg: Leg) -> bool {
+        self.task.as_ref().is_some_and(|task| !task.grants(leg))
     }
 
     /// False when the administrator forbids users' grants.

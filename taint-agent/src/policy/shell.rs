@@ -54,7 +54,10 @@ impl Command {
     }
 
     pub fn invokes(&self, pattern: &str) -> bool {
-        let split = self.unwrapped().split_first();
+        // What follows these is prose, in which any subcommand's name may come up.
+        let prose = |word: &String| text::listed("--body --message --notes --title -b -t", word);
+        let words = self.unwrapped().split(prose).next().unwrap_or_default();
+        let split = words.split_first();
         split.is_some_and(|(program, arguments)| invokes(pattern, file_name(program), arguments))
     }
 

@@ -13,7 +13,7 @@ const TEMPLATES: &str = "default defaults dist example examples j2 sample schema
 const EXTENSIONS: &str =
     "c cc cjs cpp cs go h html java js jsx kt md mjs php pub py pyc rb rs rst swift ts tsx";
 /// A committed key with one of these words in its path is for tests.
-const TEST_WORDS: &str = "demo dev dummy e2e example examples fake fixture fixtures localhost mock mocks sample samples snakeoil spec test testdata testing tests";
+const TEST_WORDS: &str = "demo dev dummy e2e examples fake fixture fixtures localhost mock mocks sample samples snakeoil spec test testdata testing tests";
 
 #[derive(Debug)]
 pub(super) struct Index {

@@ -19,14 +19,16 @@ pub(super) use section::CredentialSection;
 
 use self::content::Content;
 use self::index::Index;
+use super::compile::Rank;
 use super::inputs::Places;
-use super::layers::Rank;
 use super::wildcard::{self, Wildcard};
 use super::{Destination, PolicyError};
 
 #[derive(Debug)]
 pub struct CredentialRules {
     places: Places,
+    /// A task was not granted private data.
+    pub(super) withheld: bool,
     kinds: Vec<Kind>,
     services: Vec<IpNet>,
     variables: Vec<Wildcard>,
@@ -107,6 +109,7 @@ impl CredentialRules {
     pub(super) fn new(places: Places) -> Self {
         CredentialRules {
             places,
+            withheld: false,
             kinds: Vec::new(),
             services: Vec::new(),
             variables: Vec::new(),

@@ -53,7 +53,7 @@ impl CredentialRules {
             OpenVerdict::Free
         } else if !open.named && (is_agent || program.reads_in_bulk()) {
             BULK
-        } else if state == State::Restricted {
+        } else if state == State::Restricted || self.withheld {
             RESTRICTED
         } else if !is_agent && only_uses(&program, open) {
             self.judge_service_use(held, state)
@@ -64,7 +64,7 @@ impl CredentialRules {
 
     /// A credential is used without being shown: by its owner, ssh-agent or a metadata service.
     pub fn judge_service_use(&self, held: &Labels, state: State) -> OpenVerdict {
-        if state == State::Restricted {
+        if state == State::Restricted || self.withheld {
             RESTRICTED
         } else if held.contains(&Label::UNTRUSTED) {
             OpenVerdict::Adds(Label::PRIVATE)

@@ -81,7 +81,12 @@ fn unversioned(name: &str) -> &str {
 
 /// What an interpreter was told to run. Nothing means that it is interactive.
 fn script<'a>(arguments: &[&'a str], is_shell: bool) -> Option<&'a str> {
-    for argument in arguments {
+    let mut arguments = arguments.iter();
+    while let Some(argument) = arguments.next() {
+        if listed("--init-file --rcfile --require", argument) {
+            arguments.next();
+            continue;
+        }
         let Some(letters) = argument.strip_prefix('-') else {
             let name = file_name(argument);
             let extensions = [".js", ".cjs", ".mjs", ".py", ".rb", ".sh"];

@@ -1,6 +1,7 @@
 //! One policy file. The doc comments on its fields are the help text of the JSON Schema.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -8,6 +9,8 @@ use serde::Deserialize;
 
 use super::{At, List, Matchers};
 use crate::policy::credentials::CredentialSection;
+use crate::policy::provenance::OriginRule;
+use crate::policy::task::Task;
 use crate::policy::{Action, Destination, Label, Labels, PolicyError, Preset, Timing};
 
 const LARGEST: usize = 1 << 20;
@@ -23,6 +26,8 @@ pub struct Document {
     pub audit_only: Option<bool>,
     /// Set to false to ignore the grants of users, and refuse `taint-agent allow`.
     pub user_grants: Option<bool>,
+    /// Also take labels from TaintGuard's audit log.
+    pub follow_taintguard: bool,
     /// Ids of rules to switch off.
     pub disable: At<List<String>>,
     /// Further paths that a session with a label cannot change.
@@ -45,6 +50,7 @@ pub struct Document {
     pub allow: List<Grant>,
     /// Further credentials, and their owners.
     pub credentials: CredentialSection,
+    pub(in crate::policy) task: Option<Task>,
 }
 
 impl Document {
@@ -112,6 +118,16 @@ pub enum Moment {
     Success,
 }
 
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Moment::Attempt => "before the call runs",
+            Moment::Finish => "when the call ends",
+            Moment::Success => "when the call succeeds",
+        })
+    }
+}
+
 impl Moment {
     /// A call that ended was also attempted, whether or not a hook said so.
     pub fn has_come(self, timing: Timing) -> bool {
@@ -134,6 +150,7 @@ pub struct Sink {
     pub calls: At<Matchers>,
     #[serde(default)]
     pub except: Matchers,
+    pub(in crate::policy) origin: Option<At<OriginRule>>,
     /// `deny` if left out.
     pub action: Option<Action>,
     /// What the model and the user are told.

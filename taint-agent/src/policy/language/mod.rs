@@ -7,4 +7,5 @@ mod syntax;
 
 pub(super) use document::{Condition, Document, Exception, Grant, Sink, Source};
 pub(super) use matcher::{Matchers, Scene, Sets};
+pub(super) use predicate::Pointer;
 pub(super) use syntax::{At, List};

@@ -1,4 +1,12 @@
+mod credentials;
+mod destinations;
+mod history;
+mod language;
+mod layers;
 mod presets;
+mod properties;
+mod taintguard;
+mod tasks;
 
 use serde_json::Value;
 
@@ -46,3 +54,18 @@ fn added(policy: &Policy, timing: Timing, name: &str, input: &Value) -> Labels {
     let fired = policy.fired(&ToolCall { name, input }, timing);
     fired.into_iter().flat_map(|fired| fired.labels).collect()
 }
+
+fn compiled(layers: &[(LayerKind, &str)]) -> Policy {
+    Policy::compile(&inputs(layers)).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn user(text: &str) -> Policy {
+    compiled(&[(LayerKind::User, text)])
+}
+
+macro_rules! example {
+    ($name:literal) => {
+        include_str!(concat!("../../../../policies/examples/", $name, ".toml"))
+    };
+}
+use example;

@@ -84,7 +84,7 @@ fn shell_commands_that_fetch_label_when_they_end() {
         ("curl --version", ""),
         ("git commit -m 'use curl for https://example.com'", ""),
         ("npm install left-pad && npm test", ""),
-        ("git push && gh pr create --fill", ""),
+        ("git push && gh pr create --title 'Fix the list view'", ""),
     ] {
         let input = json!({ "command": command });
         assert_eq!(

@@ -1,120 +1,37 @@
-//! Checks each layer's rules and merges them into one policy.
+//! Adds one layer to the policy.
 
 use std::collections::BTreeSet;
 use std::mem::take;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::credentials::CredentialRules;
-use super::error::one_line;
-use super::inputs::Places;
-use super::language::{At, Condition, Document, Grant, List, Matchers, Sets};
-use super::layers::{Broken, Parsed, Rank, Stack};
-use super::rules::{Policy, Rule};
-use super::{Inputs, Label, Labels, PolicyError};
+use super::layers::{Parsed, Rank};
+use crate::policy::error::one_line;
+use crate::policy::language::{At, Document, List, Sets};
+use crate::policy::rules::Rule;
+use crate::policy::task::Leg;
+use crate::policy::{Destination, LayerKind, Policy, PolicyError};
 
 /// The id under which the built-in `publish` folders are switched off.
 const PUBLISH: &str = "publish";
 
-impl Policy {
-    /// Fails when a trusted layer is broken. A broken project file is left out, with a warning.
-    pub fn compile(inputs: &Inputs) -> Result<Policy, PolicyError> {
-        let (mut ignored, mut warnings) = (Vec::<PathBuf>::new(), Vec::new());
-        loop {
-            let with_project = |path: &Path| !ignored.iter().any(|other| other == path);
-            match Stack::read(inputs, &with_project).and_then(|stack| merge(stack, inputs)) {
-                Ok(mut policy) => {
-                    policy.warnings.splice(0..0, warnings);
-                    return Ok(policy);
-                }
-                Err(Broken {
-                    error,
-                    project: None,
-                }) => return Err(*error),
-                Err(Broken {
-                    error,
-                    project: Some(path),
-                }) => {
-                    warnings.push(format!("the project's policy is ignored: {error}"));
-                    ignored.push(path);
-                }
-            }
-        }
-    }
-}
-
-fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
-    let places = Places {
-        home: inputs.home.clone(),
-        workspace: inputs.workspace.clone(),
-    };
-    let mut policy = Policy {
-        preset: stack.preset,
-        audit_only: stack.audit_only,
-        permits_grants: stack.permits_grants,
-        warnings: stack.warnings,
-        labels: Labels::new(),
-        restrict: Vec::new(),
-        built_in_sets: Sets::new(),
-        sources: Vec::new(),
-        sinks: Vec::new(),
-        exceptions: Vec::new(),
-        grants: Vec::new(),
-        protected: Vec::new(),
-        publish: Vec::new(),
-        credentials: CredentialRules::new(places.clone()),
-        places,
-    };
-    let mut merged = Merged::default();
-    for mut layer in stack.layers {
-        let document = take(&mut layer.document);
-        let mut merger = Merger {
-            policy: &mut policy,
-            merged: &mut merged,
-            layer: &layer,
-        };
-        let broken = |error: PolicyError| {
-            Broken::new(
-                error.in_file(layer.path, layer.text),
-                layer.rank,
-                layer.path,
-            )
-        };
-        merger.add(document).map_err(broken)?;
-    }
-    policy.publish.splice(0..0, merged.built_in_publish);
-    if policy.permits_grants {
-        let to = List(inputs.allow.clone());
-        policy.grants.push(Grant {
-            to,
-            only_labels: None,
-            project: None,
-        });
-    } else if !inputs.allow.is_empty() {
-        policy
-            .warnings
-            .push("the administrator forbids grants, so --allow is ignored".into());
-    }
-    Ok(policy)
-}
-
 /// What the layers so far leave for later ones to refer to.
 #[derive(Default)]
-struct Merged {
-    sets: Sets,
+pub(super) struct Merged {
+    pub sets: Sets,
     /// Every rule, also those that were switched off.
-    ids: BTreeSet<(String, Rank)>,
-    built_in_publish: Vec<PathBuf>,
+    pub ids: BTreeSet<(String, Rank)>,
+    pub built_in_publish: Vec<PathBuf>,
 }
 
-struct Merger<'a> {
-    policy: &'a mut Policy,
-    merged: &'a mut Merged,
-    layer: &'a Parsed<'a>,
+pub(super) struct Merger<'a> {
+    pub policy: &'a mut Policy,
+    pub merged: &'a mut Merged,
+    pub layer: &'a Parsed<'a>,
 }
 
 impl Merger<'_> {
-    fn add(&mut self, mut document: Document) -> Result<(), PolicyError> {
+    pub fn add(&mut self, mut document: Document) -> Result<(), PolicyError> {
         self.drop_what_is_not_its_right(&mut document);
         self.policy
             .labels
@@ -122,6 +39,8 @@ impl Merger<'_> {
         self.add_sets(&mut document)?;
         self.disable(&document.disable)?;
         self.add_rules(&mut document)?;
+        self.add_task(&mut document)?;
+        self.policy.follows_taintguard |= document.follow_taintguard;
         for condition in document.restrict.0 {
             self.check_condition(&condition)?;
             self.policy.restrict.push(condition);
@@ -161,7 +80,7 @@ impl Merger<'_> {
         Ok(())
     }
 
-    fn warn(&mut self, what: &str) {
+    pub fn warn(&mut self, what: &str) {
         self.policy
             .warnings
             .push(one_line(&format!("{}: {what}", self.layer.path.display())));
@@ -250,6 +169,12 @@ impl Merger<'_> {
             self.check_rule(&sink.id, &mut sink.calls, &mut own)?;
             sink.except.link(&self.merged.sets)?;
             self.check_condition(&sink.when)?;
+            if let Some(rule) = &sink.origin
+                && (rule.arguments.is_empty() || rule.require.is_empty() && rule.forbid.is_empty())
+            {
+                let cause = "`origin` needs `arguments`, and `require` or `forbid`";
+                return Err(PolicyError::new(cause).at(rule.offset));
+            }
             self.policy.sinks.push(self.rule(sink));
         }
         self.merged
@@ -272,10 +197,37 @@ impl Merger<'_> {
         Ok(())
     }
 
+    fn add_task(&mut self, document: &mut Document) -> Result<(), PolicyError> {
+        let is_task_file = self.layer.kind == Some(LayerKind::Task);
+        let mut task = match document.task.take() {
+            None if is_task_file => {
+                return Err(PolicyError::new("a task file needs a [task] section"));
+            }
+            None => return Ok(()),
+            Some(task) if is_task_file && self.policy.task.is_none() => task,
+            Some(task) => {
+                let cause = "[task] belongs in the one file that is given to --task";
+                return Err(PolicyError::new(cause).at(task.tools.offset));
+            }
+        };
+        task.tools.value.link(&self.merged.sets)?;
+        task.irreversible.link(&self.merged.sets)?;
+        // Standing grants were made for other work, and would hand the job a leg that it lacks.
+        for grant in &mut self.policy.grants {
+            grant.to.0.retain(|to| match to {
+                Destination::File(_) => task.grants(Leg::Private),
+                _ => task.grants(Leg::Outside),
+            });
+        }
+        self.policy.task = Some(task);
+        Ok(())
+    }
+
     fn rule<T>(&self, body: T) -> Rule<T> {
         Rule {
             body,
             rank: self.layer.rank,
+            built_in: self.layer.kind.is_none(),
             file: self.layer.path.to_owned(),
         }
     }
@@ -285,69 +237,5 @@ impl Merger<'_> {
         project
             .as_ref()
             .is_none_or(|project| places.workspace.starts_with(places.resolve(project)))
-    }
-
-    fn check_rule(
-        &self,
-        id: &At<String>,
-        calls: &mut At<Matchers>,
-        own: &mut BTreeSet<String>,
-    ) -> Result<(), PolicyError> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        if !(1..=64).contains(&id.len()) || !id.chars().all(allowed) {
-            let cause = "an id has 1 to 64 letters, digits, `-`, `_` or `.`";
-            return Err(PolicyError::new(cause).at(id.offset));
-        }
-        if !own.insert(id.value.clone()) {
-            return Err(
-                PolicyError::new(format!("the id `{}` is used twice", id.value)).at(id.offset),
-            );
-        }
-        if calls.is_empty() {
-            return Err(
-                PolicyError::new("`match` is empty, so the rule never applies").at(calls.offset),
-            );
-        }
-        calls.value.link(&self.merged.sets)
-    }
-
-    fn check_ids(&mut self, ids: &At<List<String>>) -> Result<(), PolicyError> {
-        for id in ids.iter() {
-            let known = &self.merged.ids;
-            let owner = known
-                .iter()
-                .filter(|(other, _)| other == id)
-                .map(|(_, rank)| *rank)
-                .max();
-            let Some(owner) = owner else {
-                let error =
-                    PolicyError::unknown("rule", id, known.iter().map(|(id, _)| id.as_str()));
-                return Err(error.at(self.offset_of(id, ids.offset)));
-            };
-            if owner > self.layer.rank {
-                self.warn(&format!(
-                    "rule `{id}` is the administrator's, so it stays as it is"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_condition(&self, condition: &Condition) -> Result<(), PolicyError> {
-        self.check_labels(&condition.all_of)?;
-        self.check_labels(&condition.any_of)
-    }
-
-    fn check_labels(&self, labels: &At<List<Label>>) -> Result<(), PolicyError> {
-        labels.iter().map(Label::as_str).try_for_each(|name| {
-            let located = |error: PolicyError| error.at(self.offset_of(name, labels.offset));
-            self.policy.label(name).map(drop).map_err(located)
-        })
-    }
-
-    /// Where `word` stands in the list that starts at `list`.
-    fn offset_of(&self, word: &str, list: usize) -> usize {
-        let rest = self.layer.text.get(list..).unwrap_or_default();
-        list + rest.find(&format!("\"{word}\"")).unwrap_or(0)
     }
 }

@@ -2,26 +2,35 @@
 
 use std::path::Path;
 
-use super::language::Document;
-use super::{Inputs, LayerKind, PolicyError, Preset};
+use crate::policy::language::Document;
+use crate::policy::{Inputs, LayerKind, PolicyError, Preset};
 
 const COMMON: [(&str, &str); 3] = [
     (
         "credentials.toml",
-        include_str!("../../../policies/credentials.toml"),
+        include_str!("../../../../policies/credentials.toml"),
     ),
-    ("tools.toml", include_str!("../../../policies/tools.toml")),
-    ("common.toml", include_str!("../../../policies/common.toml")),
+    (
+        "tools.toml",
+        include_str!("../../../../policies/tools.toml"),
+    ),
+    (
+        "common.toml",
+        include_str!("../../../../policies/common.toml"),
+    ),
 ];
 const TRIFECTA: (&str, &str) = (
     "trifecta.toml",
-    include_str!("../../../policies/trifecta.toml"),
+    include_str!("../../../../policies/trifecta.toml"),
 );
-const STRICT: (&str, &str) = ("strict.toml", include_str!("../../../policies/strict.toml"));
+const STRICT: (&str, &str) = (
+    "strict.toml",
+    include_str!("../../../../policies/strict.toml"),
+);
 
 /// A layer can switch off or make exceptions to the rules of its own rank and below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Rank {
+pub enum Rank {
     Project,
     User,
     Administrator,

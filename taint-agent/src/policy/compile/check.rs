@@ -1,0 +1,73 @@
+//! Finds what parses but cannot be meant.
+
+use std::collections::BTreeSet;
+
+use super::merge::Merger;
+use crate::policy::language::{At, Condition, List, Matchers};
+use crate::policy::{Label, PolicyError};
+
+impl Merger<'_> {
+    pub fn check_rule(
+        &self,
+        id: &At<String>,
+        calls: &mut At<Matchers>,
+        own: &mut BTreeSet<String>,
+    ) -> Result<(), PolicyError> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if !(1..=64).contains(&id.len()) || !id.chars().all(allowed) {
+            let cause = "an id has 1 to 64 letters, digits, `-`, `_` or `.`";
+            return Err(PolicyError::new(cause).at(id.offset));
+        }
+        if !own.insert(id.value.clone()) {
+            return Err(
+                PolicyError::new(format!("the id `{}` is used twice", id.value)).at(id.offset),
+            );
+        }
+        if calls.is_empty() {
+            return Err(
+                PolicyError::new("`match` is empty, so the rule never applies").at(calls.offset),
+            );
+        }
+        calls.value.link(&self.merged.sets)
+    }
+
+    pub fn check_ids(&mut self, ids: &At<List<String>>) -> Result<(), PolicyError> {
+        for id in ids.iter() {
+            let known = &self.merged.ids;
+            let owner = known
+                .iter()
+                .filter(|(other, _)| other == id)
+                .map(|(_, rank)| *rank)
+                .max();
+            let Some(owner) = owner else {
+                let error =
+                    PolicyError::unknown("rule", id, known.iter().map(|(id, _)| id.as_str()));
+                return Err(error.at(self.offset_of(id, ids.offset)));
+            };
+            if owner > self.layer.rank {
+                self.warn(&format!(
+                    "rule `{id}` is the administrator's, so it stays as it is"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_condition(&self, condition: &Condition) -> Result<(), PolicyError> {
+        self.check_labels(&condition.all_of)?;
+        self.check_labels(&condition.any_of)
+    }
+
+    pub fn check_labels(&self, labels: &At<List<Label>>) -> Result<(), PolicyError> {
+        labels.iter().map(Label::as_str).try_for_each(|name| {
+            let located = |error: PolicyError| error.at(self.offset_of(name, labels.offset));
+            self.policy.label(name).map(drop).map_err(located)
+        })
+    }
+
+    /// Where `word` stands in the list that starts at `list`.
+    fn offset_of(&self, word: &str, list: usize) -> usize {
+        let rest = self.layer.text.get(list..).unwrap_or_default();
+        list + rest.find(&format!("\"{word}\"")).unwrap_or(0)
+    }
+}
