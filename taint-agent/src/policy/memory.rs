@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use super::call::Facts;
+use super::issue::{self, Issue};
 use super::provenance::Texts;
 use super::{Label, Policy, Timing, ToolCall, prompt, text};
 
@@ -22,6 +23,8 @@ pub struct Memory {
     typed_urls: HashSet<String>,
     found_urls: HashSet<String>,
     issues: HashSet<Issue>,
+    /// The repository that the workspace was cloned from.
+    origin: Option<String>,
     texts: Texts,
     /// Something that no source labels may have brought private data.
     doubtful: bool,
@@ -34,6 +37,12 @@ impl Memory {
         let mut memory = Memory::default();
         memory.texts.complete = true;
         memory
+    }
+
+    /// Takes the workspace's `.git/config`. An answer may quote the workspace, so it may then go
+    /// only to the repository that has that source already.
+    pub fn saw_git_settings(&mut self, settings: &str) {
+        self.origin = issue::origin(settings);
     }
 
     pub fn saw_prompt(&mut self, prompt: &str) {
@@ -78,7 +87,13 @@ impl Memory {
     }
 
     pub(super) fn may_answer(&self, facts: &Facts) -> bool {
-        let was_read = |issue: Issue| !issue.number.is_empty() && self.issues.contains(&issue);
+        let was_read = |issue: Issue| {
+            let is_ours = self
+                .origin
+                .as_ref()
+                .is_none_or(|origin| issue.is_in(origin));
+            is_ours && !issue.number.is_empty() && self.issues.contains(&issue)
+        };
         !self.doubtful
             && !self.read_another_repository(facts)
             && Issue::of(facts).is_some_and(was_read)
@@ -126,29 +141,4 @@ fn names_outside_data(policy: &Policy, facts: &Facts) -> bool {
                 .ancestors()
                 .any(|folder| policy.credentials.skips(folder))
     })
-}
-
-/// Every argument that says where a code host's call goes, so that one more cannot redirect it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Issue {
-    repository: String,
-    number: String,
-}
-
-impl Issue {
-    fn of(facts: &Facts) -> Option<Issue> {
-        let mut repository = facts.mcp.as_ref()?.server.clone();
-        let mut number = String::new();
-        for (key, value) in facts.call.input.as_object()? {
-            let key = text::snake_case(key);
-            let part = match key.rsplit('_').next() {
-                _ if key.contains("project") || key.contains("repo") => &mut repository,
-                Some("owner" | "org" | "workspace") => &mut repository,
-                Some("number" | "iid" | "id" | "index" | "issue") => &mut number,
-                _ => continue,
-            };
-            *part += &format!("/{:.200}", text::plain(value).to_lowercase());
-        }
-        Some(Issue { repository, number })
-    }
 }

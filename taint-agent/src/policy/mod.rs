@@ -9,6 +9,7 @@ pub mod doors;
 mod error;
 mod explain;
 mod inputs;
+mod issue;
 mod judge;
 mod label;
 mod language;

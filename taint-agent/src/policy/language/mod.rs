@@ -3,9 +3,11 @@
 mod document;
 mod matcher;
 mod predicate;
+mod scene;
 mod syntax;
 
 pub(super) use document::{Condition, Document, Exception, Grant, Sink, Source};
-pub(super) use matcher::{Matchers, Scene, Sets};
+pub(super) use matcher::{Matchers, Sets};
 pub(super) use predicate::Pointer;
+pub(super) use scene::Scene;
 pub(super) use syntax::{At, List};

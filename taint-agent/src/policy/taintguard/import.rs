@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::format::{File, Matcher, Mode, Predicate, Rule};
 use crate::policy::error::one_line;
 use crate::policy::{Inputs, Layer, LayerKind, Policy, PolicyError};
 
@@ -12,80 +12,6 @@ pub struct Imported {
     pub toml: String,
     /// What could not be carried over, or means something else now.
     pub notes: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct File {
-    version: u32,
-    mode: Option<Mode>,
-    labels: BTreeMap<String, Value>,
-    #[serde(default)]
-    sources: Vec<Rule>,
-    #[serde(default)]
-    sinks: Vec<Rule>,
-    #[serde(flatten)]
-    other: BTreeMap<String, Value>,
-}
-
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Mode {
-    Enforce,
-    Ask,
-    Audit,
-}
-
-/// A source, a sink, or a reference that switches one off.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Rule {
-    id: String,
-    description: Option<String>,
-    enabled: Option<bool>,
-    r#match: Option<Matcher>,
-    on: Option<String>,
-    taints: Vec<String>,
-    when: When,
-    block: Vec<Matcher>,
-    except: Vec<Matcher>,
-    action: Option<String>,
-    reason: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct When {
-    any_of: Vec<String>,
-    all_of: Vec<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Matcher {
-    tool: Selector,
-    #[serde(default)]
-    arguments: Vec<Predicate>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Selector {
-    exact: Option<String>,
-    prefix: Option<String>,
-    regex: Option<String>,
-    any_of: Option<Vec<String>>,
-    flags: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Predicate {
-    pointer: String,
-    equals: Option<Value>,
-    matches: Option<String>,
-    not_matches: Option<String>,
-    exists: Option<bool>,
-    flags: Option<String>,
 }
 
 pub fn import(json: &str) -> Result<Imported, PolicyError> {

@@ -1,5 +1,6 @@
 //! Working with TaintGuard, a hook-level guard with the same labels: its policies and its log.
 
+mod format;
 mod import;
 
 use std::path::{Path, PathBuf};

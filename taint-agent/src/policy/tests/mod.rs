@@ -3,6 +3,7 @@ mod destinations;
 mod history;
 mod language;
 mod layers;
+mod opens;
 mod presets;
 mod properties;
 mod taintguard;

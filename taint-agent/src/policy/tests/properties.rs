@@ -78,7 +78,7 @@ fn cost_of_cat(policy: &Policy, path: &str, held: &Labels) -> u8 {
     };
     let open = Open {
         path,
-        ..super::credentials::open(&kind, "/bin/cat", &[])
+        ..super::opens::open(&kind, "/bin/cat", &[])
     };
     match rules.judge_open(&open, held, policy.state(held)) {
         OpenVerdict::Free => 0,
