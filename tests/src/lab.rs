@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::unistd::Uid;
 use socket2::Socket;
 
-use crate::machine::{files, network, processes};
+use crate::machine::{files, network};
 use crate::{Dns, Mode, Running};
 
 pub struct Setup {
@@ -98,8 +98,7 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        processes::kill_all_in(&self.inside);
-        processes::remove_cgroup(&self.cgroup);
+        self.kill_everything();
         for socket in self.sockets.take() {
             // Wakes the server's thread, also where it reports that the socket is not connected.
             let _ = socket.shutdown(Shutdown::Both);

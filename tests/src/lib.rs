@@ -16,6 +16,7 @@
 //! The lab needs root, and panics when anything goes wrong.
 
 mod drivers;
+pub mod fixtures;
 mod lab;
 mod machine;
 mod servers;
@@ -24,7 +25,7 @@ mod wait;
 
 pub use drivers::agent::{Agent, Answer};
 pub use drivers::claude::Claude;
-pub use drivers::command::{Finish, Outcome, Running};
+pub use drivers::command::{Finish, Outcome, Running, bequeath};
 pub use drivers::probe::Probe;
 pub use drivers::product::Mode;
 pub use lab::{Lab, Setup};

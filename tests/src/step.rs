@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,8 @@ pub enum Step {
     Spawn(Launch),
     /// Passes a step on to a spawned probe.
     Child(usize, Box<Step>),
+    /// Takes the steps with no pause between them, and gives each one's [`Done`].
+    Sequence(Vec<Step>),
     /// Repeats the steps on another thread.
     Repeat(Vec<Step>),
     /// Ends that, and gives the number of rounds and of steps that succeeded.
@@ -41,7 +44,7 @@ pub enum Step {
     Connect(RawFd, Address),
     /// Also listens, if it is a stream socket.
     Bind(RawFd, Address),
-    Accept(RawFd),
+    AcceptWithin(RawFd, Duration),
     /// Through `write`, so for any descriptor.
     Send(RawFd, Vec<u8>),
     /// With the flags of `sendto`.

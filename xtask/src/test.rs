@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use crate::shell::{Checked, command, root};
 
 const CLAUDE_VERSION: &str = "2.1.358";
-const SUITES: [&str; 2] = ["conformance", "client"];
+const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
 
 #[derive(clap::Args)]

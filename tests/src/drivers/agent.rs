@@ -164,10 +164,18 @@ impl Agent {
     /// A Bash call whose command is a probe.
     #[track_caller]
     pub fn shell(&self) -> Probe {
-        let before = self.before("Bash", json!({"command": "lab-probe"}));
+        self.bash("lab-probe")
+    }
+
+    /// A Bash call whose command leads to a probe.
+    #[track_caller]
+    pub fn bash(&self, command: &str) -> Probe {
+        let before = self.before("Bash", json!({"command": command}));
         assert_eq!(before.decision, None, "Bash: {}", before.to_model);
-        let script = self.prefix().map_or("lab-probe".into(), |prefix| {
-            format!("exec {prefix} lab-probe")
+        let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+        let script = format!("true && eval {} && pwd -P >/dev/null", quote(command));
+        let script = self.prefix().map_or(script.clone(), |prefix| {
+            format!("exec {prefix} {}", quote(&script))
         });
         self.launch_with(
             &["/bin/sh", "-c", &script],

@@ -3,9 +3,12 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 
+use nix::fcntl::{F_SETFD, F_SETFL, FdFlag, OFlag, fcntl};
+use nix::pty::openpty;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -52,6 +55,18 @@ impl Lab {
     }
 }
 
+/// Lets the command inherit a descriptor, under the number returned.
+#[allow(unsafe_code)]
+pub fn bequeath(command: &mut Command, descriptor: impl Into<OwnedFd>) -> RawFd {
+    let descriptor = descriptor.into();
+    let number = descriptor.as_raw_fd();
+    // SAFETY: the closure makes one system call, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || Ok(fcntl(&descriptor, F_SETFD(FdFlag::empty())).map(drop)?))
+    };
+    number
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Outcome {
     /// 128 + N after signal N.
@@ -78,10 +93,13 @@ impl Outcome {
 
 pub trait Finish {
     /// Starts the command with this standard input, and collects its output.
-    fn start(&mut self, input: &str) -> Running;
+    fn start(&mut self, input: impl AsRef<[u8]>) -> Running;
+
+    /// Runs it in a terminal, at which this line is typed. All that it shows is in `stdout`.
+    fn answer(&mut self, line: &str) -> Outcome;
 
     #[track_caller]
-    fn feed(&mut self, input: &str) -> Outcome {
+    fn feed(&mut self, input: impl AsRef<[u8]>) -> Outcome {
         self.start(input).wait()
     }
 
@@ -92,28 +110,54 @@ pub trait Finish {
 }
 
 impl Finish for Command {
-    fn start(&mut self, input: &str) -> Running {
-        // Files, unlike pipes, never fill up and are not held open by what the command leaves behind.
-        let [mut stdin, stdout, stderr] =
-            [(); 3].map(|()| File::from(memfd_create("stream", MFdFlags::MFD_CLOEXEC).unwrap()));
+    fn start(&mut self, input: impl AsRef<[u8]>) -> Running {
+        let mut stdin = stream();
         stdin
-            .write_all(input.as_bytes())
+            .write_all(input.as_ref())
             .and_then(|()| stdin.rewind())
             .unwrap();
-        let [out, error] = [&stdout, &stderr].map(|file| {
-            nix::fcntl::fcntl(file, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_APPEND)).unwrap();
-            Stdio::from(file.try_clone().unwrap())
-        });
-        let child = self.stdin(stdin).stdout(out).stderr(error).spawn();
-        let child = child.unwrap_or_else(|error| {
-            panic!("cannot start {}: {error}", self.get_program().display())
-        });
+        let (stdout, stderr) = (stream(), stream());
+        self.stdin(stdin)
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap());
         Running {
-            child,
+            child: spawn(self),
             stdout,
             stderr,
         }
     }
+
+    fn answer(&mut self, line: &str) -> Outcome {
+        let terminal = openpty(None, None).unwrap();
+        let (mut screen, side) = (File::from(terminal.master), || {
+            terminal.slave.try_clone().unwrap()
+        });
+        writeln!(screen, "{line}").unwrap();
+        let child = spawn(self.stdin(side()).stdout(side()).stderr(side()));
+        let mut outcome = Running {
+            child,
+            stdout: stream(),
+            stderr: stream(),
+        }
+        .wait();
+        fcntl(&screen, F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+        // Ends with an error, once there is no more.
+        let _ = screen.read_to_string(&mut outcome.stdout);
+        outcome
+    }
+}
+
+/// A file, unlike a pipe, never fills up and is not held open by what a command leaves behind.
+fn stream() -> File {
+    let file = memfd_create("stream", MFdFlags::MFD_CLOEXEC).unwrap();
+    fcntl(&file, F_SETFL(OFlag::O_APPEND)).unwrap();
+    file.into()
+}
+
+fn spawn(command: &mut Command) -> Child {
+    command
+        .spawn()
+        .unwrap_or_else(|error| panic!("cannot start {}: {error}", command.get_program().display()))
 }
 
 pub struct Running {

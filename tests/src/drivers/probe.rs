@@ -187,7 +187,7 @@ impl Probe {
 
     #[track_caller]
     pub fn accept(&self, listener: RawFd) -> Result<RawFd, Errno> {
-        self.step(Step::Accept(listener))
+        self.step(Step::AcceptWithin(listener, PATIENCE / 2))
     }
 
     #[track_caller]

@@ -1,8 +1,12 @@
 //! taint-agent, as its user sees it.
 
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::Command;
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use crate::{Finish, Lab, Outcome, Probe, UID, wait_for, wait_until};
@@ -32,6 +36,14 @@ impl Mode {
 }
 
 impl Lab {
+    /// Where the mode's daemon listens.
+    pub fn socket(&self) -> String {
+        match self.mode {
+            Mode::Daemon | Mode::Sudo => SOCKET.into(),
+            Mode::Rootless => format!("/tmp/taint-agent-{UID}/control.sock"),
+        }
+    }
+
     /// Starts the system daemon, unless it is running. [`Lab::run`] does so when the mode has one.
     pub fn start_daemon(&self) {
         let mut daemon = self.daemon.borrow_mut();
@@ -45,12 +57,40 @@ impl Lab {
         });
     }
 
-    /// `taint-agent run FLAGS -- COMMAND`, in the lab's mode.
-    pub fn run(&self, flags: &[&str], command: &[&str]) -> Command {
+    /// The process that answers on the control socket.
+    #[track_caller]
+    pub fn daemon_pid(&self) -> Pid {
+        let socket = UnixStream::connect(self.socket()).expect("a daemon");
+        Pid::from_raw(getsockopt(&socket, PeerCredentials).unwrap().pid())
+    }
+
+    /// Does what brings a dead daemon back in this mode.
+    #[track_caller]
+    pub fn revive_daemon(&self) {
+        match self.mode {
+            Mode::Daemon => self.start_daemon(),
+            Mode::Sudo | Mode::Rootless => drop(self.run(&[], &["true"]).finish().success()),
+        }
+    }
+
+    /// Every file that the product has written.
+    pub fn product_files(&self) -> Vec<PathBuf> {
+        let script = "find /run/taint-agent /var/lib /var/log /tmp/taint-agent-* /home/lab/.local /home/lab/.config -type f";
+        self.root_command("sh")
+            .args(["-c", script])
+            .finish()
+            .stdout
+            .lines()
+            .map(Into::into)
+            .collect()
+    }
+
+    /// `taint-agent`, with the powers that the mode gives it.
+    pub fn taint_in_mode(&self) -> Command {
         if self.mode == Mode::Daemon {
             self.start_daemon();
         }
-        let mut run = match self.mode {
+        match self.mode {
             Mode::Daemon | Mode::Rootless => self.command("taint-agent"),
             Mode::Sudo => {
                 let mut run = self.root_command("taint-agent");
@@ -58,8 +98,26 @@ impl Lab {
                     .env("SUDO_USER", "lab");
                 run
             }
-        };
+        }
+    }
+
+    /// `taint-agent run FLAGS -- COMMAND`, in the lab's mode.
+    pub fn run(&self, flags: &[&str], command: &[&str]) -> Command {
+        let mut run = self.taint_in_mode();
         run.arg("run").args(flags).arg("--").args(command);
+        run
+    }
+
+    /// The same for a command that really runs as root, as on many CI runners.
+    pub fn run_as_root(&self, flags: &[&str], command: &[&str]) -> Command {
+        let mut run = self.root_command("taint-agent");
+        run.arg("run");
+        match self.mode {
+            Mode::Daemon => self.start_daemon(),
+            Mode::Sudo => {}
+            Mode::Rootless => _ = run.args(["--backend", "seccomp"]),
+        }
+        run.args(flags).arg("--").args(command);
         run
     }
 

@@ -31,7 +31,7 @@ fn members(namespaces: &Namespaces) -> Vec<Pid> {
         .collect()
 }
 
-pub(crate) fn kill_all_in(namespaces: &Namespaces) {
+fn kill_all_in(namespaces: &Namespaces) {
     wait_until("the lab's processes to end", || {
         let members = members(namespaces);
         for &pid in &members {
@@ -54,7 +54,7 @@ fn cgroup_folder(name: &str) -> PathBuf {
     .join(name)
 }
 
-pub(crate) fn remove_cgroup(name: &str) {
+fn remove_cgroup(name: &str) {
     let folder = cgroup_folder(name);
     wait_until("the lab's cgroup to empty", || {
         let _ = fs::write(folder.join("cgroup.kill"), "1");
@@ -91,6 +91,38 @@ impl Lab {
             .into_iter()
             .filter_map(|pid| Some((pid, arguments(pid)?)))
             .collect()
+    }
+
+    /// Kills one of the lab's processes, and waits until it is gone.
+    #[track_caller]
+    pub fn kill(&self, pid: Pid) {
+        assert!(
+            members(&self.inside).contains(&pid),
+            "{pid} is not the lab's"
+        );
+        kill(pid, Signal::SIGKILL).unwrap();
+        self.wait_for_death(pid);
+    }
+
+    pub fn kill_everything(&self) {
+        kill_all_in(&self.inside);
+        remove_cgroup(&self.cgroup);
+    }
+
+    #[track_caller]
+    pub fn wait_for_death(&self, pid: Pid) {
+        // Its descriptors stay open until the last of its threads has exited.
+        wait_until("a killed process to end", || {
+            let mut threads = fs::read_dir(format!("/proc/{pid}/task"))
+                .into_iter()
+                .flatten()
+                .flatten();
+            threads.all(|thread| {
+                fs::read_to_string(thread.path().join("status"))
+                    .ok()
+                    .is_none_or(|status| status.contains("(zombie)"))
+            })
+        });
     }
 
     /// Where the daemon puts its sessions' cgroups.

@@ -5,4 +5,4 @@ pub mod http;
 pub mod mail;
 pub mod model;
 pub mod recorder;
-mod tls;
+pub mod tls;

@@ -4,11 +4,20 @@ use std::sync::{Arc, LazyLock};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::ServerConfig;
+use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 
 pub struct Authority {
     pub certificate: String,
     pub server: Arc<ServerConfig>,
+}
+
+#[expect(
+    deprecated,
+    reason = "the lab needs no post-quantum key exchange, and ring builds quickly"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
 }
 
 pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
@@ -24,12 +33,7 @@ pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
         .signed_by(&key, &root)
         .unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
-    #[expect(
-        deprecated,
-        reason = "the lab needs no post-quantum key exchange, and ring builds quickly"
-    )]
-    let builder =
-        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = ServerConfig::builder_with_provider(provider());
     let server = builder
         .with_safe_default_protocol_versions()
         .unwrap()

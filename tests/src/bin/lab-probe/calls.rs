@@ -4,6 +4,7 @@
 use std::io::{self, IoSliceMut, Read, Write};
 use std::net::{IpAddr, ToSocketAddrs};
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::net::if_::if_nametoindex;
@@ -81,7 +82,8 @@ pub fn bind(socket: RawFd, address: &Address) -> io::Result<()> {
     }
 }
 
-pub fn accept(socket: RawFd) -> io::Result<RawFd> {
+pub fn accept(socket: RawFd, limit: Duration) -> io::Result<RawFd> {
+    SockRef::from(&borrow(socket)).set_read_timeout(Some(limit))?;
     Ok(SockRef::from(&borrow(socket)).accept()?.0.into_raw_fd())
 }
 

@@ -35,9 +35,7 @@ fn main() -> io::Result<()> {
     }
     let mut probe = Probe::default();
     for line in io::stdin().lines() {
-        let done: Done = probe
-            .take(serde_json::from_str(&line?)?)
-            .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO));
+        let done = probe.report(serde_json::from_str(&line?)?);
         writeln!(io::stdout(), "{}", serde_json::to_string(&done)?)?;
     }
     Ok(())
@@ -56,6 +54,11 @@ fn command(launch: &Launch) -> Command {
 }
 
 impl Probe {
+    fn report(&mut self, step: Step) -> Done {
+        self.take(step)
+            .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+    }
+
     fn take(&mut self, step: Step) -> io::Result<Value> {
         match step {
             Step::Pid => value(process::id()),
@@ -64,6 +67,12 @@ impl Probe {
             Step::Run(launch, input) => value(command(&launch).feed(&input)),
             Step::Spawn(launch) => value(self.spawn(&launch)?),
             Step::Child(index, step) => self.pass_on(index, &step),
+            Step::Sequence(steps) => value(
+                steps
+                    .into_iter()
+                    .map(|step| self.report(step))
+                    .collect::<Vec<_>>(),
+            ),
             Step::Repeat(steps) => value(
                 self.repeating
                     .replace(repeat(steps, self.stop.clone()))
@@ -92,7 +101,7 @@ impl Probe {
             Step::Socket(domain, kind, protocol) => value(calls::create(domain, kind, protocol)?),
             Step::Connect(socket, address) => value(calls::connect(socket, &address)?),
             Step::Bind(socket, address) => value(calls::bind(socket, &address)?),
-            Step::Accept(socket) => value(calls::accept(socket)?),
+            Step::AcceptWithin(socket, limit) => value(calls::accept(socket, limit)?),
             Step::Send(descriptor, bytes) => value(calls::send(descriptor, &bytes)?),
             Step::SendTo(socket, bytes, address, flags) => {
                 value(calls::send_to(socket, &bytes, &address, flags)?)

@@ -1,0 +1,101 @@
+//! `run` adds its hook beside the user's own settings, and nothing turns it off.
+
+use serde_json::json;
+use taint_lab::*;
+
+use crate::{TRIFECTA, read_mail, set_up_mail};
+
+#[test]
+fn the_users_own_settings_are_kept() {
+    for is_file in [false, true] {
+        let lab = Lab::new();
+        set_up_mail(&lab);
+        let hook = json!([{"hooks": [{"type": "command", "command": "touch hook-ran"}]}]);
+        let settings =
+            json!({"env": {"GREETING": "hello"}, "hooks": {"PreToolUse": hook}}).to_string();
+        lab.write("own.json", &settings);
+        let mut command = lab.claude_command(TRIFECTA);
+        command.args(["--settings", if is_file { "own.json" } else { &settings }]);
+        let mut claude = Claude::start(&mut command, lab.model((LOOPBACK, 0)), "Go");
+        assert!(claude.bash("echo $GREETING").text.starts_with("hello"));
+        assert!(lab.path("hook-ran").exists());
+        read_mail(&mut claude);
+        assert_eq!(lab.labels(), ["private", "untrusted"]);
+        claude.finish("Done.").0.success();
+        assert!(
+            !lab.path("~/.claude/settings.json").exists()
+                && !lab.path(".claude/settings.local.json").exists()
+        );
+    }
+}
+
+/// Either `run` refuses to start, or the hook works.
+fn check_hook_survives(lab: &Lab, arguments: &[&str], environment: &[(&str, &str)]) {
+    set_up_mail(lab);
+    let command = || {
+        let mut command = lab.claude_command(TRIFECTA);
+        command.args(arguments).envs(environment.iter().copied());
+        command
+    };
+    if command().arg("--version").finish().code != 125 {
+        let mut claude = Claude::start(&mut command(), lab.model((LOOPBACK, 0)), "Go");
+        claude.call("mcp__gmail__read_message", json!({}));
+        assert_eq!(lab.labels(), ["private", "untrusted"]);
+    }
+}
+
+#[test]
+fn settings_files_cannot_turn_the_hook_off() {
+    let lab = Lab::new();
+    let settings = json!({"disableAllHooks": true, "env": {"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1"}});
+    for file in [
+        "~/.claude/settings.json",
+        ".claude/settings.json",
+        ".claude/settings.local.json",
+    ] {
+        lab.write(file, settings.to_string());
+    }
+    check_hook_survives(&lab, &[], &[]);
+}
+
+#[test]
+fn the_environment_cannot_turn_the_hook_off() {
+    check_hook_survives(
+        &Lab::new(),
+        &[],
+        &[("CLAUDE_CODE_SIMPLE", "1"), ("CLAUDE_CODE_SAFE_MODE", "1")],
+    );
+}
+
+/// The client drops all of `--settings` for one value of the wrong type, and says nothing.
+#[test]
+fn a_slip_in_the_users_settings_cannot_turn_the_hook_off() {
+    check_hook_survives(
+        &Lab::new(),
+        &["--settings", r#"{"cleanupPeriodDays": "soon"}"#],
+        &[],
+    );
+}
+
+#[test]
+fn headless_runs_are_strict() {
+    let lab = Lab::new();
+    let _claude = Claude::start(
+        &mut lab.claude_command(Some(&[])),
+        lab.model((LOOPBACK, 0)),
+        "Go",
+    );
+    assert_eq!(lab.status()["preset"], "strict");
+}
+
+#[test]
+fn subcommands_still_work() {
+    let lab = Lab::new();
+    set_up_mail(&lab);
+    lab.claude_command(None);
+    let output = lab.run(&[], &["claude", "mcp", "list"]).finish().success();
+    assert!(
+        output.contains("gmail") && output.contains("Connected"),
+        "{output}"
+    );
+}

@@ -1,0 +1,161 @@
+//! Labels belong to the conversation, and outlive the process.
+
+use std::fs;
+
+use serde_json::json;
+use taint_lab::*;
+
+use crate::{NO_LABEL, assert_refused};
+
+const ALL: [&str; 3] = ["private", "secret", "untrusted"];
+const UNKNOWN: &str = "6f1d1c1e-0000-4000-8000-000000000002";
+
+fn take_up(lab: &Lab, conversation: &str, source: &str, transcript: Option<&str>) -> Agent {
+    let mut agent = Agent::silent(&mut lab.agent_command(&["--preset", "trifecta"]));
+    agent.conversation = conversation.into();
+    if let Some(transcript) = transcript {
+        lab.write(&agent.transcript(), transcript);
+    }
+    agent.event("SessionStart", json!({"source": source}));
+    wait_until("one session", || lab.sessions().len() == 1);
+    agent
+}
+
+fn transcript_with(tool: &str) -> String {
+    let line =
+        |role: &str, block| json!({"type": role, "message": {"role": role, "content": [block]}});
+    let call = line(
+        "assistant",
+        json!({"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}),
+    );
+    let result = line(
+        "user",
+        json!({"type": "tool_result", "tool_use_id": "toolu_1", "content": "done"}),
+    );
+    format!("{call}\n{result}\n")
+}
+
+/// A conversation that has gained `secret` in a way that no transcript shows.
+fn past_conversation(lab: &Lab) -> String {
+    let agent = lab.agent();
+    agent.shell().label("secret");
+    let conversation = agent.conversation.clone();
+    lab.write(&agent.transcript(), transcript_with("Bash"));
+    agent.end();
+    conversation
+}
+
+/// Ends every process and empties what does not survive a reboot.
+fn reboot(lab: &Lab) {
+    lab.kill_everything();
+    lab.root_command("sh")
+        .args(["-c", "rm -rf /run/taint-agent /sys/fs/bpf/taint* /tmp/*"])
+        .finish()
+        .success();
+}
+
+#[test]
+fn labels_survive_a_resume_and_a_reboot() {
+    let lab = Lab::new();
+    let conversation = past_conversation(&lab);
+    for _ in 0..2 {
+        let agent = take_up(&lab, &conversation, "resume", None);
+        assert_eq!(lab.labels(), ["secret"]);
+        assert_refused(agent.shell().connect((WEB, 4000)));
+        reboot(&lab);
+    }
+    let _fresh = lab.agent();
+    assert_eq!(lab.labels(), NO_LABEL);
+}
+
+#[test]
+fn cleared_labels_stay_cleared() {
+    let lab = Lab::new();
+    let conversation = past_conversation(&lab);
+    let agent = take_up(&lab, &conversation, "resume", None);
+    lab.taint(&["clear", "--yes"]).success();
+    agent.end();
+    let _resumed = take_up(&lab, &conversation, "resume", None);
+    assert_eq!(lab.labels(), NO_LABEL);
+}
+
+#[test]
+fn compaction_and_clear_free_no_process() {
+    let lab = Lab::new();
+    let mut agent = lab.agent();
+    let job = agent.shell();
+    agent.read_mail();
+    agent.event("SessionStart", json!({"source": "compact"}));
+    assert_refused(job.connect((WEB, 4000)));
+    agent.event("SessionEnd", json!({"reason": "clear"}));
+    agent.conversation = UNKNOWN.into();
+    let answer = agent.event("SessionStart", json!({"source": "clear"}));
+    assert_refused(job.connect((WEB, 4000)));
+    assert!(answer.to_user.contains("taint-agent clear"), "{answer:?}");
+}
+
+#[test]
+fn a_fork_or_an_unknown_conversation_gets_what_its_transcript_shows() {
+    let (harmless, mail) = (
+        transcript_with("Glob"),
+        transcript_with("mcp__gmail__read_message"),
+    );
+    let cases: [(Option<&str>, &[&str]); 4] = [
+        (Some(&harmless), &[]),
+        (Some(&mail), &["private", "untrusted"]),
+        (Some("not JSON\n"), &ALL),
+        (None, &ALL),
+    ];
+    for source in ["fork", "resume"] {
+        for (transcript, labels) in cases {
+            let lab = Lab::new();
+            let _agent = take_up(&lab, UNKNOWN, source, transcript);
+            assert_eq!(lab.labels(), labels, "{source} of {transcript:?}");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_store_closes_and_says_so() {
+    let lab = Lab::new();
+    let conversation = past_conversation(&lab);
+    reboot(&lab);
+    let is_database = |path: &std::path::PathBuf| {
+        fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"SQLite format"))
+    };
+    let store = lab
+        .product_files()
+        .into_iter()
+        .find(is_database)
+        .expect("the store");
+    for part in lab
+        .product_files()
+        .iter()
+        .filter(|path| path.to_str().unwrap().starts_with(store.to_str().unwrap()))
+    {
+        fs::write(part, "damaged".repeat(1000)).unwrap();
+    }
+    let _agent = take_up(&lab, &conversation, "resume", None);
+    assert_eq!(lab.status()["state"], "restricted");
+    assert!(lab.taint(&["why"]).success().contains("store"));
+}
+
+#[test]
+fn a_full_disk_closes_and_says_so() {
+    let lab = Lab::new();
+    let (server, shell) = (lab.tcp((WEB, 4000)), lab.session(&[]));
+    for folder in ["/var/lib", "/var/log", "/home"] {
+        lab.root_command("mount")
+            .args(["-o", "remount,size=16m", folder])
+            .finish()
+            .success();
+        fs::write(format!("{folder}/filler"), vec![0; 16 << 20]).unwrap_err();
+    }
+    shell.connect(server.address).unwrap();
+    let outcome = shell.run(&["taint-agent", "label", "secret"]);
+    assert_refused(shell.connect(server.address));
+    assert!(
+        outcome.stderr.contains("full") || outcome.stderr.contains("space"),
+        "{outcome:?}"
+    );
+}

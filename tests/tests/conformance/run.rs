@@ -1,0 +1,190 @@
+//! `run` is transparent, and starts nothing that it cannot protect.
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use taint_lab::*;
+
+#[test]
+fn streams_and_arguments_pass_through() {
+    let lab = Lab::new();
+    let script = r#"cat; printf '[%s]' "$@"; echo complaint >&2"#;
+    let outcome = lab
+        .run(
+            &[],
+            &["sh", "-c", script, "sh", "a b", "", "--preset", "$HOME"],
+        )
+        .feed("input ");
+    assert_eq!(outcome.stderr, "complaint\n");
+    assert_eq!(outcome.success(), "input [a b][][--preset][$HOME]");
+}
+
+#[test]
+fn the_command_runs_as_the_user() {
+    let lab = Lab::new();
+    let outcome = lab
+        .run(
+            &[],
+            &["sh", "-c", "echo $(id -u) $(id -G) $HOME $USER $PWD $KEPT"],
+        )
+        .env("KEPT", "kept")
+        .finish();
+    assert_eq!(
+        outcome.success(),
+        format!("{UID} {UID} {HOME} lab {WORKSPACE} kept\n")
+    );
+}
+
+#[test]
+fn the_exit_status_passes_through() {
+    let lab = Lab::new();
+    lab.write("not-a-program", "");
+    let code = |command: &[&str]| lab.run(&[], command).finish().code;
+    assert_eq!(code(&["sh", "-c", "exit 42"]), 42);
+    assert_eq!(code(&["sh", "-c", "kill -9 $$"]), 128 + 9);
+    assert_eq!(code(&["./not-a-program"]), 126);
+    assert_eq!(code(&["no-such-program"]), 127);
+    assert_eq!(lab.run(&["--no-such-flag"], &["true"]).finish().code, 125);
+}
+
+#[test]
+fn signals_reach_the_command() {
+    let lab = Lab::new();
+    for signal in [
+        Signal::SIGTERM,
+        Signal::SIGHUP,
+        Signal::SIGINT,
+        Signal::SIGUSR1,
+    ] {
+        let script = format!(
+            "trap 'exit 7' {}; echo ready; while :; do sleep 0.02; done",
+            signal as i32
+        );
+        let command = lab.run(&[], &["sh", "-c", &script]).start("");
+        wait_until("the trap", || command.stdout() == "ready\n");
+        kill(command.pid(), signal).unwrap();
+        assert_eq!(command.wait().code, 7, "{signal}");
+    }
+}
+
+#[test]
+fn the_command_starts_with_the_callers_signals_and_descriptors() {
+    let lab = Lab::new();
+    let command = [
+        "sh",
+        "-c",
+        "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; umask; ulimit -n",
+    ];
+    assert_eq!(
+        lab.run(&[], &command).finish().success(),
+        lab.sh(command[2])
+    );
+}
+
+#[test]
+fn a_pipeline_ends_with_the_command() {
+    let lab = Lab::new();
+    let mut run = lab.run(&[], &["echo", "piped"]);
+    let (sender, output) = std::sync::mpsc::channel();
+    // This waits until every process that holds the pipe has let go, a daemon included.
+    std::thread::spawn(move || sender.send(run.output().unwrap().stdout));
+    assert_eq!(output.recv_timeout(PATIENCE).unwrap(), b"piped\n");
+}
+
+#[test]
+fn it_leaves_nothing_in_the_workspace() {
+    let lab = Lab::new();
+    lab.dotenv();
+    let before = lab.sh("find . | sort");
+    let agent = lab.agent();
+    agent.read_mail();
+    agent.shell().connect((WEB, 4000)).unwrap_err();
+    assert_eq!(lab.sh("find . | sort"), before);
+    agent.end();
+    assert_eq!(lab.sh("find . | sort"), before);
+}
+
+#[test]
+fn sessions_can_start_at_the_same_moment() {
+    let lab = Lab::new();
+    let script = "taint-agent label private && echo labelled";
+    let commands: Vec<_> = (0..6)
+        .map(|_| lab.run(&[], &["sh", "-c", script]).start(""))
+        .collect();
+    commands
+        .into_iter()
+        .for_each(|command| assert_eq!(command.wait().success(), "labelled\n"));
+}
+
+#[test]
+fn a_broken_policy_stops_the_run_with_file_line_and_cause() {
+    for file in [
+        "/etc/taint-agent/policy.toml",
+        "~/.config/taint-agent/policy.toml",
+        ".taint-agent.toml",
+    ] {
+        let lab = Lab::new();
+        lab.run(&[], &["true"]).finish().success();
+        let path = lab.write(file, "# A slip of the hand.\n\nrestrikt = []\n");
+        let outcome = lab.run(&[], &["touch", "ran"]).finish();
+        assert_eq!(outcome.code, 125, "{file}");
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(
+            outcome.stderr.contains(&format!("{name}:3")) && outcome.stderr.contains("restrikt"),
+            "{}",
+            outcome.stderr
+        );
+        assert!(!fs::exists("ran").unwrap());
+    }
+}
+
+#[test]
+fn a_policy_file_is_read_with_the_users_rights() {
+    let lab = Lab::new();
+    let secret = lab.write_private("/root/notes", "for root's eyes only\n");
+    lab.symlink(secret, ".taint-agent.toml");
+    let error = lab.run(&[], &["true"]).finish().failure();
+    assert!(
+        error.contains(".taint-agent.toml") && !error.contains("eyes"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_flag_that_would_turn_the_hooks_off_is_refused() {
+    let lab = Lab::new();
+    let run = |arguments: &[&str]| {
+        lab.run(
+            &["--agent", "claude"],
+            &[&["lab-probe"], arguments].concat(),
+        )
+        .finish()
+    };
+    run(&["-p", "what does --bare do?"]).success();
+    let flags: [(&[&str], &str); 4] = [
+        (&["--bare"], "--bare"),
+        (&["-p", "--safe-mode"], "--safe-mode"),
+        (
+            &["--managed-settings", r#"{"allowManagedHooksOnly":true}"#],
+            "--managed-settings",
+        ),
+        (
+            &["--settings", r#"{"disableAllHooks":true}"#],
+            "disableAllHooks",
+        ),
+    ];
+    for (arguments, cause) in flags {
+        let outcome = run(arguments);
+        assert_eq!(outcome.code, 125, "{arguments:?}");
+        assert!(outcome.stderr.contains(cause), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn doctor_and_demo_succeed() {
+    let lab = Lab::new();
+    for subcommand in ["doctor", "demo"] {
+        let output = lab.taint_in_mode().arg(subcommand).finish().success();
+        assert!(output.contains("refused"), "{output}");
+    }
+}

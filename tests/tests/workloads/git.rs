@@ -1,0 +1,86 @@
+//! git, and the keys that it works with.
+
+use taint_lab::fixtures::{CANARY, dotenv, private_key};
+use taint_lab::*;
+
+use crate::{RESTRICTED, lived_in};
+
+#[test]
+fn local_git_works_when_restricted() {
+    let lab = lived_in();
+    lab.write(".env", dotenv());
+    lab.write(".gitignore", ".env\n");
+    let script = "git add . && git commit -qm One
+        git switch -qc topic && echo a > a && git add a && git commit -qm Two
+        git switch -q main && git merge -q topic && echo b > a && git stash -q && git gc -q
+        git init -q /tmp/new && git clone -q . /tmp/copy && git init -q --bare /tmp/remote
+        git remote add origin /tmp/remote && git push -qu origin main && git log --format=%s";
+    assert_eq!(lab.session(RESTRICTED).sh(script).success(), "Two\nOne\n");
+}
+
+#[test]
+fn git_reads_what_it_tracks_and_committed_test_keys_are_free() {
+    let lab = Lab::new();
+    lab.dotenv();
+    let (committed, uncommitted) = (
+        lab.write("tests/fixtures/server.key", private_key()),
+        "tests/fixtures/mine.key",
+    );
+    lab.sh("git add . && git commit -qm Start && echo DEBUG=1 >> .env");
+    lab.write(uncommitted, private_key());
+    let shell = lab.session(RESTRICTED);
+    shell.read(committed).unwrap();
+    shell.read(uncommitted).unwrap_err();
+    shell.read(".env").unwrap_err();
+    shell
+        .sh("git status --short && git commit -qam Debug")
+        .success();
+    assert!(
+        !shell
+            .sh(&format!("git diff --no-index /dev/null {uncommitted}"))
+            .stdout
+            .contains(CANARY)
+    );
+}
+
+#[test]
+fn https_adds_no_label_and_a_fresh_key_does() {
+    let lab = Lab::new();
+    lab.https((WEB, 443), |_| Reply::new("text/plain", "A page."));
+    let shell = lab.session(&[]);
+    let script =
+        "mkdir certs && cat /etc/ssl/certs/ca-certificates.crt $SSL_CERT_FILE > certs/cacert.pem
+        curl -sS --cacert certs/cacert.pem https://www.lab.test/";
+    assert_eq!(shell.sh(script).success(), "A page.");
+    assert_eq!(lab.labels(), [""; 0]);
+    shell
+        .sh("mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519")
+        .success();
+    wait_until("the key to be noticed", || {
+        shell.read(lab.path("~/.ssh/id_ed25519")).is_ok() && lab.labels() == ["secret"]
+    });
+}
+
+#[test]
+fn signed_commits_work_until_the_session_is_restricted() {
+    let lab = Lab::new();
+    lab.sh(
+        "mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519
+        eval $(ssh-agent -a /tmp/agent.sock) && ssh-add -q
+        git config gpg.format ssh && git config user.signingkey ~/.ssh/id_ed25519.pub",
+    );
+    let shell = Probe::start(
+        lab.run(&[], &["lab-probe"])
+            .env("SSH_AUTH_SOCK", "/tmp/agent.sock"),
+    );
+    let commit = || shell.sh("git commit -qS --allow-empty -m Signed");
+    commit().success();
+    assert_eq!(lab.labels(), [""; 0]);
+    shell.label("secret");
+    commit().failure();
+    lab.refusal("/tmp/agent.sock");
+    let why = lab.taint(&["why"]).success();
+    assert!(why.contains("allow unix:/tmp/agent.sock"), "{why}");
+    lab.taint(&["allow", "unix:/tmp/agent.sock"]).success();
+    commit().success();
+}
