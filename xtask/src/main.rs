@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod ebpf;
 mod shell;
 mod test;
 
@@ -10,10 +11,13 @@ use clap::Parser;
 enum Task {
     /// Run the unit tests, and every suite in every mode
     Test(test::Options),
+    /// Build the kernel programs into the object that the binary embeds
+    Ebpf(ebpf::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Test(options) => test::run(&options),
+        Task::Ebpf(options) => ebpf::run(&options),
     }
 }

@@ -7,9 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .expect("xtask is inside the checkout")
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the checkout")
 }
 
 pub fn command(program: impl AsRef<OsStr>) -> Command {
@@ -32,15 +30,9 @@ impl Checked for Command {
 
     fn read(&mut self) -> Result<String> {
         let program = self.get_program().display().to_string();
-        let output = self
-            .stderr(Stdio::inherit())
-            .output()
-            .with_context(|| format!("cannot run {program}"))?;
-        ensure!(
-            output.status.success(),
-            "{program} failed: {}",
-            output.status
-        );
+        let output =
+            self.stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {program}"))?;
+        ensure!(output.status.success(), "{program} failed: {}", output.status);
         Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
     }
 }

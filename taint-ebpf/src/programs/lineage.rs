@@ -1,0 +1,79 @@
+//! Keeps `PROCESSES` true: a server's role is inherited, and the agent's is not.
+//!
+//! A fork is credited to the process that made it, whoever becomes its parent, and only the first
+//! exec after it counts. So no shell can pass itself off as something that the agent launched.
+
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_probe_read_user};
+use aya_ebpf::macros::raw_tracepoint;
+use aya_ebpf::programs::RawTracePointContext;
+use aya_log_ebpf::warn;
+use taint_ebpf::event::{Header, TEXT_BYTES, Text, kind};
+use taint_ebpf::kernel_field::Field;
+use taint_ebpf::table::{Process, role};
+
+use crate::kernel::Object;
+use crate::maps::{EVENTS, PROCESSES, current_actor, current_pid, process};
+
+#[raw_tracepoint]
+fn sched_process_fork(context: RawTracePointContext) -> i32 {
+    let child = Object(context.arg(1));
+    let pid: u32 = child.read(Field::TaskPid);
+    if pid != child.read(Field::TaskTgid) {
+        return 0;
+    }
+    let inherited = process(current_pid()).and_then(|parent| match parent.role {
+        role::AGENT => Some(Process { role: role::FORKED, ..parent }),
+        role::SERVER => Some(parent),
+        _ => None,
+    });
+    let Some(inherited) = inherited else {
+        // The daemon may have written an entry just after the id's last holder exited.
+        let _ = PROCESSES.remove(pid);
+        return 0;
+    };
+    if PROCESSES.insert(pid, inherited, 0).is_err() {
+        warn!(&context, "the role table is full: process {} runs as a tool", pid);
+    }
+    0
+}
+
+#[raw_tracepoint]
+fn sched_process_exec(context: RawTracePointContext) -> i32 {
+    let pid = current_pid();
+    let Some(forked) = process(pid).filter(|known| known.role == role::FORKED) else {
+        return 0;
+    };
+    // SAFETY: the helper takes no pointer.
+    let serial = unsafe { bpf_get_prandom_u32() };
+    if PROCESSES.insert(pid, Process { role: role::LAUNCHED, serial, ..forked }, 0).is_err() {
+        let _ = PROCESSES.remove(pid);
+        return 0;
+    }
+    let Some(mut entry) = EVENTS.reserve_untyped::<Text>(0) else {
+        warn!(&context, "the event ring is full: process {} runs as a tool", pid);
+        return 0;
+    };
+    let memory = Object(context.arg(0)).follow(Field::TaskMemory);
+    let start: u64 = memory.read(Field::ArgumentsStart);
+    let length = memory.read::<u64>(Field::ArgumentsEnd).wrapping_sub(start);
+    // SAFETY: the ring gave room for a whole `Text`, and the copy is bounded by its buffer.
+    unsafe {
+        let text = &mut *entry.as_mut_ptr();
+        text.header = Header { actor: current_actor(), kind: kind::LAUNCHED, detail: serial };
+        text.length = length;
+        let size = length.min(TEXT_BYTES as u64) as u32;
+        bpf_probe_read_user(text.bytes.as_mut_ptr().cast(), size, start as *const _);
+    }
+    entry.submit(0);
+    0
+}
+
+#[raw_tracepoint]
+fn sched_process_exit(_: RawTracePointContext) -> i32 {
+    let ids = bpf_get_current_pid_tgid();
+    if ids >> 32 == ids & u64::from(u32::MAX) {
+        let _ = PROCESSES.remove(ids as u32);
+    }
+    0
+}

@@ -1,0 +1,136 @@
+//! Keys and values of the maps.
+
+use bytemuck::{Pod, Zeroable};
+
+/// An address and port. IPv4 is held in its IPv6-mapped form, so one table serves both families.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Endpoint {
+    /// Network byte order.
+    pub address: [u32; 4],
+    /// Host byte order.
+    pub port: u32,
+}
+
+/// `SESSIONS`: what the labels mean for one session. An entry is written before any process joins.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Session {
+    pub flags: u32,
+    /// Changes with every update and is never 0, which voids the verdicts cached on sockets.
+    pub generation: u32,
+    pub resolver_port: u16,
+    pub gateway_port: u16,
+}
+
+impl Session {
+    pub const GUARDED: u32 = 1;
+    pub const RESTRICTED: u32 = 1 << 1;
+    pub const AUDIT_ONLY: u32 = 1 << 2;
+    /// `ROUTES` holds tripwires, and `TRIPPED` says whether one has restricted the session.
+    pub const TRIPWIRES: u32 = 1 << 3;
+    /// Some of its sockets may hold refused bytes, which a later `clear` must not release.
+    pub const ONCE_RESTRICTED: u32 = 1 << 4;
+
+    pub const fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+}
+
+/// The values of a `role` field.
+pub mod role {
+    pub const TOOL: u16 = 0;
+    pub const AGENT: u16 = 1;
+    pub const SERVER: u16 = 2;
+    /// A child of the agent that has not called exec yet. It has a tool's rights.
+    pub const FORKED: u16 = 3;
+    /// The same after its first exec, which the daemon may recognise as a server.
+    pub const LAUNCHED: u16 = 4;
+    /// A socket of the daemon's resolver or gateway.
+    pub const RELAY: u16 = 5;
+    /// In a route: the session's listener on this port answers outsiders.
+    pub const LISTENER: u16 = 6;
+    /// In a route: reaching this address restricts the session.
+    pub const TRIPWIRE: u16 = 7;
+}
+
+/// `PROCESSES`, by process id. A session's process without an entry is a tool.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Process {
+    pub session: u64,
+    /// Tells this process from a later one with the same id.
+    pub serial: u32,
+    pub role: u16,
+    pub padding: u16,
+}
+
+/// Who did something.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Actor {
+    pub session: u64,
+    pub pid: u32,
+    pub role: u16,
+    pub padding: u16,
+    pub program: [u8; 16],
+}
+
+/// `SOCKETS`: stored on each socket, and copied to those that a listener accepts. Packets leave
+/// long after the process that wrote them has moved on, so every verdict rests on this.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Socket {
+    pub creator: Actor,
+    /// Where it meant to go before it was redirected to the relay.
+    pub wanted: Endpoint,
+    /// The session generation in which its connection was last found to be allowed.
+    pub cleared: u32,
+    pub flags: u32,
+    pub padding: u32,
+}
+
+impl Socket {
+    /// It called connect, as opposed to having been accepted.
+    pub const OUTBOUND: u32 = 1;
+    /// TCP holds refused bytes for it, so it never sends again.
+    pub const CONDEMNED: u32 = 1 << 1;
+    /// It set off a tripwire, and is the one connection that is let through.
+    pub const EXEMPT: u32 = 1 << 2;
+}
+
+/// `ROUTES`: a longest-prefix trie, in which everything before the address always matches whole.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct RouteKey {
+    /// In halves, because the trie wants no padding after its 32-bit prefix length.
+    pub session: [u32; 2],
+    pub role: u16,
+    /// 0 for any port.
+    pub port: u16,
+    pub address: [u32; 4],
+}
+
+impl RouteKey {
+    pub const BITS_BEFORE_ADDRESS: u32 = 96;
+
+    pub const fn new(session: u64, role: u16, port: u16, address: [u32; 4]) -> Self {
+        let session = [session as u32, (session >> 32) as u32];
+        Self { session, role, port, address }
+    }
+}
+
+/// The values of `ROUTES`.
+pub mod via {
+    pub const DIRECT: u32 = 1;
+    pub const GATEWAY: u32 = 2;
+}
+
+/// `CALLERS` key: the source of a packet that reaches the relay. The value is the sending
+/// [`Socket`], from which the relay learns who is calling.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Caller {
+    pub source: Endpoint,
+    pub protocol: u32,
+}
