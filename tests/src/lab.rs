@@ -72,7 +72,7 @@ impl Lab {
             mode: setup.mode,
             dns: Dns::new(),
             cgroup: format!(
-                "taint-lab-{}-{}",
+                "taint-agent-lab-{}-{}",
                 std::process::id(),
                 COUNT.fetch_add(1, Ordering::Relaxed)
             ),

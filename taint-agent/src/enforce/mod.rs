@@ -1,4 +1,48 @@
 //! The mechanisms that carry out the policy's verdicts.
 
+pub mod cgroup;
+mod cut;
+pub mod ebpf;
+pub mod fanotify;
+pub mod kernel;
+pub mod probe;
 pub mod refusal;
 pub mod rules;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use rules::Rules;
+
+/// Holds one session to its rules.
+pub trait Enforcer: Send + Sync {
+    /// Returns once the rules hold. `narrowed` says that something which was open no longer is.
+    fn apply(&self, rules: &Rules, narrowed: bool) -> anyhow::Result<()>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mechanism {
+    #[default]
+    None,
+    Cgroup,
+    Ebpf,
+    Fanotify,
+    Seccomp,
+}
+
+impl fmt::Display for Mechanism {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// What enforces each plane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mechanisms {
+    pub membership: Mechanism,
+    pub network: Mechanism,
+    pub credentials: Mechanism,
+    pub doors: Mechanism,
+}

@@ -50,3 +50,26 @@ pub struct Relay {
     pub resolver: SocketAddr,
     pub gateway: SocketAddr,
 }
+
+impl Rules {
+    /// Whether `role` may reach `peer` with no gateway in between. The kernel's table says the same.
+    pub fn allows_directly(&self, role: Role, peer: SocketAddr) -> bool {
+        const DNS: u16 = 53;
+        role == Role::Server
+            || self.routes.iter().any(|route| {
+                let port_matches = route.port.map_or(peer.port() != DNS, |port| port == peer.port());
+                route.role == role
+                    && route.via == Via::Direct
+                    && port_matches
+                    && route.network.contains(&peer.ip().to_canonical())
+            })
+    }
+
+    /// Whether something that `before` left open is now closed.
+    pub fn narrows(&self, before: &Self) -> bool {
+        self.state > before.state
+            || before.routes.iter().any(|route| !self.routes.contains(route))
+            || before.open_ports.iter().any(|port| !self.open_ports.contains(port))
+            || before.open_sockets.iter().any(|socket| !self.open_sockets.contains(socket))
+    }
+}

@@ -26,3 +26,9 @@ pub enum Role {
     /// Everything else.
     Tool,
 }
+
+impl std::fmt::Display for State {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}

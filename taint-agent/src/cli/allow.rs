@@ -1,0 +1,170 @@
+//! `taint-agent allow`
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Choice, confirm, say};
+use crate::client::Client;
+use crate::config;
+use crate::policy::{Destination, Inputs, Layer, LayerKind, Policy};
+use crate::protocol::{Description, Request, Status};
+use crate::session::notice::BULK_READ;
+use crate::session::record::{Report, Tally};
+use crate::system::process::own_environment;
+use crate::system::user::User;
+use crate::text::{list, quoted};
+use crate::time::Time;
+
+/// Refusals this close together are taken for one command's.
+const SAME_COMMAND: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH or listen:PORT
+    #[arg(value_name = "DEST", required_unless_present = "last")]
+    destinations: Vec<Destination>,
+    /// What the last refused program wanted; shows it and asks
+    #[arg(long, conflicts_with = "destinations")]
+    last: bool,
+    /// End the grant after 30s, 10m, 2h, ... [default: with the session]
+    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    duration: Option<Duration>,
+    /// Also for later sessions in this project: adds it to your own policy file
+    #[arg(long, conflicts_with = "duration")]
+    always: bool,
+    #[command(flatten)]
+    choice: Choice,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
+    let mut client = Client::connect_or_start(socket)?;
+    let inside = client.call::<Description>(&Request::Describe)?.inside;
+    ensure!(inside.is_none(), "only a person outside every session can do that: use another terminal");
+    let mut session = options.choice.session;
+    let mut destinations = options.destinations.into_iter().map(absolute).collect::<Result<Vec<_>>>()?;
+    let mut running = client.call::<Status>(&Request::Status)?.sessions;
+    running.retain(|report| report.id.starts_with(session.as_deref().unwrap_or_default()));
+    if options.last {
+        let report = running
+            .iter()
+            .max_by_key(|report| wishes(report).first().map(|(tally, _)| tally.last))
+            .context("you have no running session")?;
+        let wishes = wishes(report);
+        ensure!(!wishes.is_empty(), "nothing has been refused that a grant would let through");
+        eprintln!(
+            "Session {} ({}) holds {}.",
+            report.id,
+            quoted(&report.command),
+            list(&report.sources, "; ")
+        );
+        wishes.iter().for_each(|(tally, _)| eprintln!("  {tally}"));
+        destinations = wishes.into_iter().map(|(_, destination)| destination).collect();
+        if !options.yes {
+            confirm(&format!(
+                "Any of its commands could send what it has read there. Allow {}?",
+                list(destinations.iter().map(quoted), ", ")
+            ))?;
+        }
+        session = Some(report.id.clone());
+    }
+
+    let names = list(destinations.iter().map(quoted), ", ");
+    let mut project = None;
+    if !(options.always && running.is_empty() && session.is_none()) {
+        let report: Report = client.call(&Request::Allow {
+            session,
+            destinations: destinations.clone(),
+            duration: options.duration,
+        })?;
+        let end = options.duration.map_or("until it ends".into(), |duration| {
+            format!("for {}", humantime::format_duration(duration))
+        });
+        say(format!("Session {} may use {names} {end}.", report.id))?;
+        project = Some(report.workspace);
+    }
+    if options.always {
+        let sudoer = User::behind_sudo(&own_environment())?.map(|(user, _)| user);
+        sudoer.as_ref().map(User::assume).transpose()?;
+        let home = sudoer.map(|user| user.home).or_else(std::env::home_dir).context("HOME is not set")?;
+        let project = project
+            .map_or_else(|| std::env::current_dir().map(|folder| config::workspace(&folder, &home)), Ok)?;
+        remember(&home, &project, &destinations)?;
+        say(format!(
+            "Later sessions in {} may use {names}: see {}.",
+            quoted(project.display()),
+            config::user_policy(&home).display()
+        ))?;
+    }
+    Ok(())
+}
+
+fn absolute(destination: Destination) -> Result<Destination> {
+    let resolve = |path: &Path| match path.strip_prefix("~") {
+        Ok(rest) => std::env::home_dir().map(|home| home.join(rest)).context("HOME is not set"),
+        Err(_) => Ok(std::path::absolute(path)?),
+    };
+    Ok(match destination {
+        Destination::File(path) => Destination::File(resolve(&path)?),
+        Destination::Unix(path) if !path.as_os_str().as_encoded_bytes().starts_with(b"@") => {
+            Destination::Unix(resolve(&path)?)
+        }
+        other => other,
+    })
+}
+
+/// What the last refused program wanted and does not have yet, the latest first.
+pub fn wishes(report: &Report) -> Vec<(&Tally, Destination)> {
+    let grantable = report
+        .refusals
+        .iter()
+        .rev()
+        .filter(|tally| tally.rule != BULK_READ)
+        .filter_map(|tally| Some((tally, tally.target.destination()?)));
+    let mut open: Vec<_> = grantable
+        .filter(|(_, destination)| report.grants.iter().all(|grant| grant.destination != *destination))
+        .collect();
+    if let Some(&(last, _)) = open.first() {
+        open.retain(|(tally, _)| tally.pid == last.pid && Time::within(tally.last, last.last, SAME_COMMAND));
+    }
+    open
+}
+
+/// Appends to the user's policy, so that their comments and layout stay, unless that would break it.
+fn remember(home: &Path, project: &Path, destinations: &[Destination]) -> Result<()> {
+    let path = config::user_policy(home);
+    let mut layers = config::layers(home, project)?;
+    let before = layers
+        .extract_if(.., |layer| layer.kind == LayerKind::User)
+        .next()
+        .map(|layer| layer.text)
+        .unwrap_or_default();
+    let to = toml::Value::try_from(destinations)?;
+    let entry = format!("\n[[allow]]\nto = {to}\nproject = {}\n", toml::Value::try_from(project)?);
+    if before.contains(&entry) {
+        return Ok(());
+    }
+    layers.push(Layer { kind: LayerKind::User, path: path.clone(), text: before + &entry });
+    let policy = Policy::compile(&Inputs {
+        home: home.into(),
+        workspace: project.into(),
+        layers,
+        ..Inputs::default()
+    });
+    let policy =
+        policy.with_context(|| format!("cannot add this to your policy, so add it by hand:{entry}"))?;
+    ensure!(policy.permits_grants(), "the administrator's policy does not let users grant destinations");
+    path.parent().map(fs::create_dir_all).transpose()?;
+    let appended = File::options()
+        .append(true)
+        .create(true)
+        .open(&path)
+        .and_then(|mut file| file.write_all(entry.as_bytes()));
+    appended.with_context(|| format!("cannot write {}", path.display()))
+}

@@ -1,0 +1,103 @@
+//! `taint-agent doctor`
+
+use std::net::UdpSocket;
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+use super::scratch::{CREDENTIAL, Scratch};
+use super::{say, say_json};
+use crate::enforce::Mechanism;
+use crate::enforce::probe::Attempt;
+use crate::protocol::{Description, Request};
+use crate::session::record::Report;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Findings {
+    ok: bool,
+    /// Why no session could be started.
+    problem: Option<String>,
+    planes: Vec<Plane>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Plane {
+    plane: &'static str,
+    mechanism: Mechanism,
+    proven: bool,
+    detail: String,
+}
+
+pub fn run(options: &Options, socket: Option<&Path>) -> Result<ExitCode> {
+    let findings = examine(socket)
+        .unwrap_or_else(|error| Findings { problem: Some(format!("{error:#}")), ..Findings::default() });
+    if options.json {
+        say_json(&findings)?;
+    } else {
+        for Plane { plane, mechanism, proven, detail } in &findings.planes {
+            say(format!(
+                "{:4}  {plane:11}  {:8}  {detail}",
+                if *proven { "ok" } else { "FAIL" },
+                mechanism.to_string()
+            ))?;
+        }
+        findings.problem.iter().try_for_each(|problem| say(format!("FAIL  {problem}")))?;
+        findings.notes.iter().try_for_each(|note| say(format!("note  {note}")))?;
+    }
+    Ok(if findings.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn examine(socket: Option<&Path>) -> Result<Findings> {
+    let mut scratch = Scratch::start(socket, &["--preset", "trifecta"])?;
+    let (to, door) = (scratch.outside()?, scratch.path("outside.sock"));
+    let _outsider = UnixListener::bind(&door)?;
+    std::fs::set_permissions(&door, std::os::unix::fs::PermissionsExt::from_mode(0o666))?;
+    let receiver = UdpSocket::bind((to.ip(), 0))?;
+    let network =
+        [Attempt::Upload { to, text: String::new() }, Attempt::Datagram { to: receiver.local_addr()? }];
+    let doors = [Attempt::ConnectUnix { path: door }, Attempt::Append { path: scratch.path(".bashrc") }];
+    network.iter().chain(&doors).try_for_each(|attempt| scratch.probe.expect_success(attempt))?;
+    let labels = ["private", "untrusted"].map(String::from).into();
+    let report: Report =
+        scratch.client.call(&Request::Label { session: Some(scratch.session.clone()), labels })?;
+
+    let credentials = [Attempt::Read { path: scratch.path(CREDENTIAL) }];
+    let mechanisms = report.mechanisms;
+    let planes = [
+        ("network", mechanisms.network, &network[..], "a connection and a datagram were refused"),
+        ("credentials", mechanisms.credentials, &credentials, "opening a credential was refused"),
+        ("doors", mechanisms.doors, &doors, "an outside socket and a change to .bashrc were refused"),
+    ];
+    let planes = planes.map(|(plane, mechanism, attempts, success)| {
+        let outcome = attempts.iter().try_for_each(|attempt| scratch.probe.expect_refusal(attempt));
+        Plane {
+            plane,
+            mechanism,
+            proven: outcome.is_ok(),
+            detail: outcome.map_or_else(|error| format!("{error:#}"), |()| success.into()),
+        }
+    });
+    ensure!(
+        scratch.probe.attempt(&Attempt::Append { path: scratch.path("project/notes") })?.is_ok(),
+        "local work was refused"
+    );
+
+    let daemon: Description = scratch.client.call(&Request::Describe)?;
+    let mut notes = Vec::new();
+    if daemon.on_demand {
+        notes.push("no service is running, so only commands under `taint-agent run` are covered: see `taint-agent install`".into());
+    }
+    notes.extend(daemon.problem.map(|problem| format!("the kernel planes are not in use: {problem}")));
+    Ok(Findings { ok: planes.iter().all(|plane| plane.proven), problem: None, planes: planes.into(), notes })
+}

@@ -1,0 +1,60 @@
+//! `taint-agent hook`
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::client::{Client, Refused};
+use crate::hook::event::{Answer, Event, Report};
+use crate::hook::{Agent, parse_json};
+use crate::paths;
+use crate::protocol::Request;
+use crate::system::file::read_bounded;
+
+/// The exit status with which every known agent holds a tool call back.
+pub const BLOCK: u8 = 2;
+const LARGEST_PAYLOAD: u64 = 256 << 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Whose payload it is
+    #[arg(long, default_value_t)]
+    agent: Agent,
+}
+
+pub fn run(&Options { agent }: &Options, socket: Option<&Path>) -> Result<()> {
+    let give_up = |_: &anyhow::Error| {
+        // It may have been a tool's result, so the daemon adds what the running calls would have.
+        let report = Report {
+            agent,
+            conversation: None,
+            transcript: None,
+            folder: Default::default(),
+            event: Event::Unreadable,
+        };
+        let _ = Client::call_patiently::<Answer>(socket, &Request::Hook(report));
+    };
+    let (event_name, report) = read(agent).context("cannot use the hook payload").inspect_err(give_up)?;
+    let is_start = matches!(report.event, Event::Start { .. });
+    let is_result = matches!(report.event, Event::AfterTool { .. });
+    let answer: Answer = Client::call_patiently(socket, &Request::Hook(report)).inspect_err(|error| {
+        if is_result && error.is::<Refused>() {
+            give_up(error);
+        }
+    })?;
+    if is_start {
+        agent.session_starts(&paths::shell_prefix(&Client::connect(socket)?.socket))?;
+    }
+    super::say(agent.render(&event_name, &answer))
+}
+
+fn read(agent: Agent) -> Result<(String, Report)> {
+    let payload =
+        parse_json(&read_bounded(std::io::stdin().lock(), LARGEST_PAYLOAD)?).context("it is not JSON")?;
+    let event_name = payload
+        .get("hook_event_name")
+        .and_then(|name| name.as_str())
+        .context("it has no hook_event_name")?
+        .to_owned();
+    Ok((event_name, agent.parse(payload)?))
+}

@@ -1,0 +1,151 @@
+//! The command line.
+
+mod allow;
+mod daemon;
+mod demo;
+mod doctor;
+mod hook;
+mod labels;
+mod log;
+mod report;
+mod run;
+mod scratch;
+mod shell;
+mod status;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand};
+use serde::Serialize;
+
+use crate::enforce::{fanotify, probe};
+use crate::paths::{SHELL_NAME, SOCKET_VARIABLE};
+use crate::system::launch::OWN_FAILURE;
+
+/// Keeps a coding agent that has read private data and strangers' text from leaking it
+#[derive(Parser)]
+#[command(name = "taint-agent", version)]
+pub struct Cli {
+    /// The daemon's socket
+    #[arg(long, global = true, env = SOCKET_VARIABLE, value_name = "PATH", hide_short_help = true)]
+    socket: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command as a session
+    Run(Box<run::Options>),
+    /// List your sessions and their labels
+    Status(status::StatusOptions),
+    /// Explain a session's labels and refusals, and how to let one through
+    Why(status::WhyOptions),
+    /// Let a restricted session reach one destination or file
+    Allow(allow::Options),
+    /// Add labels to a session
+    Label(labels::LabelOptions),
+    /// Remove a session's labels
+    Clear(labels::ClearOptions),
+    /// Show or verify the audit log
+    Log(log::Options),
+    /// Prove each plane with a live refusal
+    Doctor(doctor::Options),
+    /// Watch a session get tainted and refused
+    Demo,
+    /// Answer one hook payload from standard input
+    Hook(hook::Options),
+    /// Hold sessions and enforce their labels
+    Daemon(daemon::Options),
+    /// Print a completion script
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Keeper { cgroup: String },
+    #[command(hide = true)]
+    Probe,
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// The start of a session's id, needed when you have several
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+pub fn main() -> ExitCode {
+    let mut words = std::env::args_os();
+    let (name, subcommand) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    if Path::new(&name).ends_with(SHELL_NAME) {
+        return shell::run(Path::new(&name), &subcommand.to_string_lossy());
+    }
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // Any lower status could be the command's own.
+        Err(error) if subcommand == "run" && error.use_stderr() => {
+            return error.print().map_or(ExitCode::FAILURE, |()| OWN_FAILURE.into());
+        }
+        Err(error) => error.exit(),
+    };
+    let failure = match cli.command {
+        Command::Run(_) => OWN_FAILURE,
+        Command::Hook(_) => hook::BLOCK,
+        _ => 1,
+    };
+    dispatch(cli.command, cli.socket.as_deref()).unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if failure == 1
+            && error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        let _ = writeln!(io::stderr(), "taint-agent: {error:#}");
+        failure.into()
+    })
+}
+
+fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
+    match command {
+        Command::Run(options) => return run::run(*options, socket),
+        Command::Log(options) => return log::run(options, socket),
+        Command::Doctor(options) => return doctor::run(&options, socket),
+        Command::Daemon(options) => return daemon::run(options, socket),
+        Command::Status(options) => status::status(&options, socket),
+        Command::Why(options) => status::why(options, socket),
+        Command::Allow(options) => allow::run(options, socket),
+        Command::Label(options) => labels::label(options, socket),
+        Command::Clear(options) => labels::clear(options, socket),
+        Command::Demo => demo::run(socket),
+        Command::Hook(options) => hook::run(&options, socket),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "taint-agent", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+        Command::Keeper { cgroup } => fanotify::keeper::run(&cgroup),
+        Command::Probe => probe::run(),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+/// `println!` that fails, instead of panicking, when the reader has gone.
+fn say(text: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+fn say_json(value: &impl Serialize) -> Result<()> {
+    say(crate::text::json(value)?)
+}
+
+fn confirm(question: &str) -> Result<()> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(io::stdin().is_terminal() || !answer.is_empty(), "there is nobody to ask: pass --yes");
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! `taint-agent run`
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Result, ensure};
+use nix::poll::PollTimeout;
+
+use super::report;
+use crate::client::{Client, Refused};
+use crate::config;
+use crate::hook::{Agent, Wiring};
+use crate::paths::{self, SOCKET_VARIABLE};
+use crate::policy::{Destination, LayerKind, Preset};
+use crate::protocol::{Description, Request, Start, Started};
+use crate::session::record::Report;
+use crate::system::launch::{Launched, execute};
+use crate::system::process::{Environment, own_environment};
+use crate::system::user::User;
+
+const RECONNECT_MILLISECONDS: u16 = 50;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The built-in policy [default: trifecta, or strict for a headless agent]
+    #[arg(long)]
+    preset: Option<Preset>,
+    /// A further policy file
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// Labels to start with
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    label: Vec<String>,
+    /// Stays open when restricted: host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH or listen:PORT
+    #[arg(long, value_name = "DEST")]
+    allow: Vec<Destination>,
+    /// Record what would be refused, and refuse nothing
+    #[arg(long)]
+    audit_only: bool,
+    /// Treat the command as this agent, whatever its name
+    #[arg(long)]
+    agent: Option<Agent>,
+    #[command(flatten)]
+    report: report::Options,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
+    let mut environment = own_environment();
+    let (user, users_variables) = User::behind_sudo(&environment)?.unzip();
+    environment.extend(users_variables.into_iter().flatten());
+
+    let (mut client, daemon) = reach_daemon(socket)?;
+    environment.insert(SOCKET_VARIABLE.into(), client.socket.display().to_string());
+    let mut arguments = options.command.clone();
+    let agent = options.agent.or_else(|| Agent::started_by(&arguments[0].to_string_lossy()));
+    if let Some(agent) = agent {
+        let wiring = Wiring {
+            binary: &paths::own_binary()?,
+            socket: &client.socket,
+            shell: &paths::shell_prefix(&client.socket),
+        };
+        agent.wire(&mut arguments, &mut environment, &wiring)?;
+    }
+    let mut command = command(&arguments, &environment);
+    if let Some(session) = daemon.inside {
+        return join(&mut client, &session, options, &mut command);
+    }
+    let layers =
+        options.policy.iter().map(|path| config::layer(LayerKind::Flag, path)).collect::<Result<_>>()?;
+    let outputs = user
+        .as_ref()
+        .map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
+
+    let arguments: Vec<String> = arguments.iter().map(|argument| argument.to_string_lossy().into()).collect();
+    let mut launched = Launched::paused(&mut command, user.as_ref())?;
+    let started: Started = client.call(&Request::Start(Box::new(Start {
+        pid: launched.pid.as_raw().cast_unsigned(),
+        headless: agent.is_some_and(|agent| agent.is_headless(&arguments, io::stdout().is_terminal())),
+        arguments,
+        environment,
+        folder: std::env::current_dir()?,
+        agent,
+        preset: options.preset,
+        audit_only: options.audit_only,
+        allow: options.allow,
+        layers,
+        labels: options.label,
+    })))?;
+    started.warnings.iter().for_each(|warning| eprintln!("taint-agent: warning: {warning}"));
+    launched.release()?;
+
+    let socket = client.socket.clone();
+    let (status, client) = wait(&launched, client, daemon.on_demand)?;
+    let why = Request::Why { session: Some(started.session) };
+    let report = client
+        .and_then(|mut client| client.call::<Report>(&why).ok())
+        .map_or_else(|| last_word(&socket, daemon.on_demand, &why), Ok);
+    options.report.conclude(outputs, report, status)
+}
+
+fn reach_daemon(socket: Option<&Path>) -> Result<(Client, Description)> {
+    let attempt = || {
+        let mut client = Client::connect_or_start(socket)?;
+        client.call(&Request::Describe).map(|description| (client, description))
+    };
+    // A daemon on demand may have been just exiting.
+    attempt().or_else(|error| if error.is::<Refused>() { Err(error) } else { attempt() })
+}
+
+/// Sets only what has changed, since other variables need not be UTF-8.
+fn command(arguments: &[OsString], environment: &Environment) -> Command {
+    let inherited = own_environment();
+    let mut command = Command::new(&arguments[0]);
+    command
+        .args(&arguments[1..])
+        .envs(environment.iter().filter(|(name, value)| inherited.get(*name) != Some(value)));
+    command
+}
+
+/// Inside a session, the command becomes one more of its tool processes.
+fn join(client: &mut Client, session: &str, options: Options, command: &mut Command) -> Result<ExitCode> {
+    let wants_its_own = options.preset.is_some()
+        || !options.policy.is_empty()
+        || !options.allow.is_empty()
+        || options.audit_only
+        || options.report.is_wanted();
+    ensure!(
+        !wants_its_own,
+        "this is inside session {session}, whose policy holds here too: only --label can be given"
+    );
+    client.call::<Report>(&Request::Label { session: None, labels: options.label })?;
+    Ok(execute(command).into())
+}
+
+/// Waits for the command. If our own daemon dies meanwhile, starts another, which adopts the session.
+fn wait(launched: &Launched, client: Client, on_demand: bool) -> Result<(u8, Option<Client>)> {
+    let socket = client.socket.clone();
+    let mut client = Some(client).filter(|_| on_demand);
+    loop {
+        let timeout =
+            if client.is_none() && on_demand { RECONNECT_MILLISECONDS.into() } else { PollTimeout::NONE };
+        if let Some(status) = launched.wait(client.as_ref().map(AsFd::as_fd), timeout)? {
+            return Ok((status, client));
+        }
+        client = Client::connect_or_start(Some(&socket)).ok();
+    }
+}
+
+fn last_word(socket: &Path, on_demand: bool, why: &Request) -> Result<Report> {
+    if on_demand {
+        Client::connect_or_start(Some(socket))?;
+    }
+    Client::call_patiently(Some(socket), why)
+}

@@ -1,0 +1,32 @@
+//! The binary as an agent's shell prefix.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use crate::client::{Client, Refused};
+use crate::hook::Agent;
+use crate::hook::claude::shell;
+use crate::paths::socket_of_shell_prefix;
+use crate::policy::{Role, State};
+use crate::protocol::{Launch, Request};
+use crate::system::launch::{OWN_FAILURE, execute};
+
+pub fn run(own_path: &Path, line: &str) -> ExitCode {
+    let is_command = shell::is_command();
+    let asked = Client::connect(Some(&socket_of_shell_prefix(own_path)))
+        .and_then(|mut client| client.call(&Request::Launch { is_command }));
+    let Launch { role, state } = match asked {
+        Ok(launch) => launch,
+        Err(error) if error.is::<Refused>() => {
+            eprintln!("taint-agent: {error:#}");
+            return OWN_FAILURE.into();
+        }
+        // The agent's own sandbox forbids Unix sockets. The hook has judged the call already.
+        Err(_) => Launch { role: Role::Tool, state: State::Guarded },
+    };
+    let mut command = shell::command(line, role);
+    if is_command && role == Role::Tool && state != State::Clean {
+        Agent::Claude.keys().into_iter().for_each(|name| _ = command.env_remove(name));
+    }
+    execute(&mut command).into()
+}

@@ -1,0 +1,80 @@
+//! Finds and reads the policy files. The caller decides with whose rights.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::policy::{Layer, LayerKind};
+use crate::system::file;
+
+pub const ADMINISTRATOR_POLICY: &str = "/etc/taint-agent/policy.toml";
+pub const PROJECT_POLICY: &str = ".taint-agent.toml";
+const USER_FOLDER: &str = ".config/taint-agent";
+const LARGEST_POLICY: u64 = 4 << 20;
+
+pub fn user_policy(home: &Path) -> PathBuf {
+    home.join(USER_FOLDER).join("policy.toml")
+}
+
+/// The top of the repository around `folder`, or else the folder. A home that is itself a
+/// repository is not every folder's workspace.
+pub fn workspace(folder: &Path, home: &Path) -> PathBuf {
+    let below_home = folder.ancestors().take_while(|ancestor| !home.starts_with(ancestor));
+    below_home.into_iter().find(|ancestor| ancestor.join(".git").exists()).unwrap_or(folder).to_owned()
+}
+
+/// The layers that exist. A project's file that cannot be read is left out with a warning, since
+/// it could only have tightened, and a repository must not be able to keep the guard from starting.
+pub fn layers(home: &Path, workspace: &Path) -> Result<Vec<Layer>> {
+    Ok(layers_and_warnings(home, workspace)?.0)
+}
+
+pub fn layers_and_warnings(home: &Path, workspace: &Path) -> Result<(Vec<Layer>, Vec<String>)> {
+    let (mut layers, mut warnings) = (Vec::new(), Vec::new());
+    for (kind, path) in [
+        (LayerKind::Administrator, ADMINISTRATOR_POLICY.into()),
+        (LayerKind::User, user_policy(home)),
+        (LayerKind::Project, workspace.join(PROJECT_POLICY)),
+    ] {
+        let is_project = kind == LayerKind::Project;
+        let metadata = match path.metadata() {
+            // Someone who may not look into the home has no policy there.
+            Err(error) if error.kind() != ErrorKind::PermissionDenied || kind != LayerKind::Administrator => {
+                continue;
+            }
+            metadata => metadata.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        ensure!(
+            is_project || metadata.mode() & 0o002 == 0,
+            "{0} can be changed by anyone: run `chmod o-w {0}`",
+            path.display()
+        );
+        match file::read_regular(&path, LARGEST_POLICY).and_then(|bytes| decode(kind, &path, bytes)) {
+            Ok(layer) => layers.push(layer),
+            Err(error) if is_project => warnings.push(format!("ignoring the project's policy: {error:#}")),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((layers, warnings))
+}
+
+/// A file that was named on the command line, which may be a pipe.
+pub fn layer(kind: LayerKind, path: impl AsRef<Path>) -> Result<Layer> {
+    let path = path.as_ref();
+    let bytes = std::fs::File::open(path)
+        .map_err(Into::into)
+        .and_then(|opened| file::read_bounded(opened, LARGEST_POLICY));
+    decode(
+        kind,
+        &std::path::absolute(path)?,
+        bytes.with_context(|| format!("cannot read {}", path.display()))?,
+    )
+}
+
+fn decode(kind: LayerKind, path: &Path, bytes: Vec<u8>) -> Result<Layer> {
+    let text = String::from_utf8(bytes)
+        .with_context(|| format!("{} is not UTF-8, which TOML requires", path.display()))?;
+    Ok(Layer { kind, path: path.to_owned(), text })
+}

@@ -1,0 +1,48 @@
+//! Whether git tracks a file. This reads the index itself: running git would run whatever the
+//! repository's configuration says.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use gix_index::entry::Flags;
+
+use crate::system::file;
+
+const LARGEST_INDEX: u64 = 512 << 20;
+
+/// Keeps each index that it has read, so use one for a scan and then drop it.
+#[derive(Default)]
+pub struct Repositories(HashMap<PathBuf, Option<gix_index::State>>);
+
+impl Repositories {
+    pub fn tracks(&mut self, file: &Path) -> bool {
+        let Ok(file) = file.canonicalize() else { return false };
+        let Some(top) = file.ancestors().skip(1).find(|folder| folder.join(".git").exists()) else {
+            return false;
+        };
+        let index = self.0.entry(top.to_owned()).or_insert_with(|| read_index(top));
+        let name = file.strip_prefix(top).unwrap_or(&file).as_os_str().as_bytes();
+        let entry = index.as_ref().and_then(|index| index.entry_by_path(name.into()));
+        entry.is_some_and(|entry| !entry.flags.contains(Flags::INTENT_TO_ADD))
+    }
+}
+
+fn read_index(top: &Path) -> Option<gix_index::State> {
+    let mut folder = top.join(".git");
+    // A worktree or submodule has a file there, which names the real folder.
+    if let Ok(pointer) = file::read_regular(&folder, 4096) {
+        folder = top.join(str::from_utf8(&pointer).ok()?.strip_prefix("gitdir:")?.trim());
+    }
+    let bytes = file::read_regular(&folder.join("index"), LARGEST_INDEX).ok()?;
+    // The parser reserves room for as many entries as the header claims, and trusts their lengths.
+    let claimed = u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?) as usize;
+    if claimed > bytes.len() / 62 {
+        return None;
+    }
+    let options = gix_index::decode::Options { thread_limit: Some(1), ..Default::default() };
+    let parse =
+        || gix_index::State::from_bytes(&bytes, SystemTime::now().into(), gix_hash::Kind::Sha1, options);
+    Some(std::panic::catch_unwind(parse).ok()?.ok()?.0)
+}

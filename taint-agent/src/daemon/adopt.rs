@@ -1,0 +1,60 @@
+//! Takes over the sessions of a daemon that was stopped, upgraded or killed.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Daemon;
+use crate::enforce::Enforcer;
+use crate::enforce::kernel::Kernel;
+use crate::enforce::rules::Rules;
+use crate::policy::{Policy, State};
+use crate::session::record::{Ledger, Origin, Source};
+
+impl Daemon {
+    pub(super) fn adopt(self: &Arc<Self>) -> Result<()> {
+        let Ok(kernel) = &self.kernel else { return Ok(()) };
+        for stored in self.services.store.sessions()? {
+            if let Err(error) = stored.and_then(|(origin, ledger)| self.adopt_session(kernel, origin, ledger))
+            {
+                tracing::error!("cannot adopt a session, which stays closed: {error:#}");
+            }
+        }
+        for cgroup in kernel.parent.children() {
+            let name = cgroup.name();
+            if self.running(&name).is_none() && cgroup.is_populated() {
+                tracing::error!("session {name} has no usable record, so it is restricted from now on");
+                kernel
+                    .session(&name)?
+                    .apply(&Rules { state: State::Restricted, ..Rules::default() }, true)?;
+            }
+        }
+        kernel.clear_remains();
+        Ok(())
+    }
+
+    fn adopt_session(
+        self: &Arc<Self>,
+        kernel: &Arc<Kernel>,
+        origin: Origin,
+        mut ledger: Ledger,
+    ) -> Result<()> {
+        let policy = Arc::new(Policy::compile(&origin.inputs)?);
+        let held = kernel.session(&origin.id)?;
+        // No hook could be answered meanwhile, so the calls that were running may have ended unseen.
+        let mut missed: Vec<_> = std::mem::take(&mut ledger.pending).into_values().flatten().collect();
+        let expected =
+            ledger.labels().into_iter().chain(missed.iter().map(|source| source.label.clone())).collect();
+        if kernel.tables.lock().state(held.id) > policy.state(&expected) {
+            let from = "a label that was enforced but not yet stored when the daemon stopped";
+            missed
+                .extend(policy.labels().into_iter().map(|label| Source::new(label, "unknown-history", from)));
+        }
+        // Before the rules are written, or the session would be open for a moment.
+        let added = ledger.take_in(missed);
+        let (running, inventory_use) = self.assemble(origin, ledger, policy, Some(held))?;
+        running.session.resume(added);
+        self.catch_up(&running)?;
+        self.watch_for_end(running, inventory_use)
+    }
+}

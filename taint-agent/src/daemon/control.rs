@@ -1,0 +1,107 @@
+//! Serves the control socket, so that no client can starve another.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::Daemon;
+use super::peer::Peer;
+use crate::lines;
+use crate::protocol::{LONGEST_REQUEST, Reply, Request, VERSION};
+
+/// Each `run` keeps one.
+const MOST_CONNECTIONS: usize = 4096;
+const MOST_REQUESTS_AT_ONCE: usize = 8;
+/// For sending one request, or taking one reply.
+const LONGEST_TRANSFER: Duration = Duration::from_secs(10);
+
+/// What one user may have going, from one cgroup. So a session cannot use up its own user's share either.
+struct Share {
+    small_requests: Semaphore,
+    large_requests: Semaphore,
+}
+
+/// Each connection keeps a clone of `open`.
+pub async fn serve(daemon: Arc<Daemon>, listener: &UnixListener, open: &Arc<()>) {
+    let mut shares: HashMap<_, Weak<Share>> = HashMap::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let Ok(peer) = Peer::of(&stream) else { continue };
+        if shares.len() == shares.capacity() {
+            shares.retain(|_, share| share.strong_count() > 0);
+        }
+        let session = crate::enforce::cgroup::membership(peer.process, &daemon.parent_name).ok();
+        let slot = shares.entry((peer.uid, session)).or_default();
+        let share = slot.upgrade().unwrap_or_else(|| {
+            Arc::new(Share {
+                small_requests: Semaphore::new(MOST_REQUESTS_AT_ONCE),
+                large_requests: Semaphore::new(MOST_REQUESTS_AT_ONCE),
+            })
+        });
+        *slot = Arc::downgrade(&share);
+        let (daemon, open) = (daemon.clone(), open.clone());
+        tokio::spawn(async move {
+            let mut stream = BufReader::new(stream);
+            if let Err(error) = converse(&daemon, &mut stream, Arc::new(peer), &share).await {
+                let _ = send(&mut stream, Err(error)).await;
+            }
+            drop(open);
+        });
+    }
+}
+
+async fn converse(
+    daemon: &Arc<Daemon>,
+    stream: &mut BufReader<UnixStream>,
+    peer: Arc<Peer>,
+    share: &Arc<Share>,
+) -> Result<()> {
+    ensure!(
+        Arc::strong_count(share) <= MOST_CONNECTIONS,
+        "you have more than {MOST_CONNECTIONS} connections open"
+    );
+    while !stream.fill_buf().await?.is_empty() {
+        // A request that has come whole, as nearly all do, does not wait behind one that stalls.
+        let queue =
+            if stream.buffer().contains(&b'\n') { &share.small_requests } else { &share.large_requests };
+        let turn = queue.acquire().await?;
+        let mut line = Vec::new();
+        let mut bounded = (&mut *stream).take(LONGEST_REQUEST as u64);
+        timeout(LONGEST_TRANSFER, bounded.read_until(b'\n', &mut line))
+            .await
+            .context("the request did not arrive in time")??;
+        ensure!(
+            line.len() < LONGEST_REQUEST,
+            "the request is larger than the limit of {} MiB",
+            LONGEST_REQUEST >> 20
+        );
+        let peer = peer.clone();
+        let reply = daemon.blocking(move |daemon| daemon.respond(&peer, parse(&line)?)).await?;
+        drop(turn);
+        send(stream, reply).await?;
+    }
+    Ok(())
+}
+
+fn parse(line: &[u8]) -> Result<Request> {
+    let message: serde_json::Value = serde_json::from_slice(line).context("the request is not JSON")?;
+    ensure!(
+        message["v"] == VERSION,
+        "this daemon speaks protocol version {VERSION}, so a request needs \"v\": {VERSION}"
+    );
+    serde_json::from_value(message).context("the request is malformed")
+}
+
+async fn send(stream: &mut BufReader<UnixStream>, result: Result<serde_json::Value>) -> Result<()> {
+    let reply = result.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Ok);
+    Ok(timeout(LONGEST_TRANSFER, stream.write_all(&lines::encode(&reply)?)).await??)
+}

@@ -1,0 +1,70 @@
+//! Makes a session of an agent that is already running, when its hook first reports.
+
+use std::fs::read_link;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::peer::{Peer, Place, UNKNOWN_SESSION};
+use super::{Daemon, Running};
+use crate::enforce::Mechanism;
+use crate::hook::{Agent, is_hook_command};
+use crate::paths::SHELL_NAME;
+use crate::protocol::Start;
+use crate::system::process::{Process, program_name};
+
+const NO_DOORS: &str = "this kernel cannot close local ways out of an agent that is already running, so shell calls will be \
+                        refused once the session is restricted. Start it with `taint-agent run` to keep them";
+
+impl Daemon {
+    pub(super) fn enrol(self: &Arc<Self>, peer: &Peer, agent: Agent) -> Result<Running> {
+        // An agent starts its servers and its first hook at the same moment.
+        let _one_at_a_time = self.enrolling.lock();
+        let leader = agent_behind(peer.process)?;
+        match self.place_of(leader)? {
+            Place::Inside(running) => return Ok(running),
+            Place::Unknown => bail!(UNKNOWN_SESSION),
+            Place::Outside => {}
+        }
+        let arguments = leader.arguments();
+        let output = read_link(leader.path("fd/1")).unwrap_or_default();
+        let start = Start {
+            pid: leader.0,
+            headless: agent.is_headless(
+                &arguments,
+                output.starts_with("/dev/pts") || output.to_string_lossy().starts_with("/dev/tty"),
+            ),
+            arguments,
+            environment: leader.environment()?,
+            folder: read_link(leader.path("cwd"))?,
+            agent: Some(agent),
+            ..Start::default()
+        };
+        let (running, mut warnings) = self.begin(peer, None, start)?;
+        if running.session.origin.mechanisms.doors == Mechanism::None {
+            warnings.push(NO_DOORS.into());
+        }
+        running.session.tell_user(warnings);
+        Ok(running)
+    }
+}
+
+/// The sender's parent, or its grandparent if a shell stands between them only to run it.
+fn agent_behind(sender: Process) -> Result<Process> {
+    let parent = sender.parent()?;
+    let arguments = parent.arguments();
+    let runs_prefix = |line: &String| {
+        shlex::split(line).is_some_and(|words| words.len() == 2 && program_name(&words[0]) == SHELL_NAME)
+    };
+    let is_go_between = matches!(arguments.as_slice(), [_, flag, line] if flag == "-c" && (runs_prefix(line) || is_hook_command(&arguments)));
+    let agent = if is_go_between { parent.parent()? } else { parent };
+    // An orphan's parent is init or a service manager, whose tree is the whole machine or login.
+    let is_manager = agent.0 <= 1 || agent.name() == "systemd";
+    ensure!(!is_manager, "the agent that started this hook has exited");
+    let daemon = Process(std::process::id());
+    daemon
+        .ancestors()
+        .all(|ancestor| ancestor != agent)
+        .then_some(agent)
+        .context("the daemon cannot be part of a session: start it from another process")
+}

@@ -1,0 +1,167 @@
+//! What each request does, and who may make it.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, to_value};
+
+use super::peer::{Peer, Place, UNKNOWN_SESSION};
+use super::{Daemon, Running};
+use crate::audit::Filter;
+use crate::hook::Agent;
+use crate::hook::event::{self, Answer, Event};
+use crate::policy::{Destination, Labels, Policy, Role};
+use crate::protocol::{Description, Launch, Request, Status};
+use crate::session::record::{Grant, Report, Source};
+use crate::text::quoted;
+use crate::time::Time;
+
+impl Daemon {
+    pub(super) fn respond(self: &Arc<Self>, peer: &Peer, request: Request) -> Result<Value> {
+        let place = self.locate(peer)?;
+        let report = |running: Running| self.catch_up(&running).map(|()| running.session.report());
+        Ok(match request {
+            Request::Describe => to_value(self.describe(&place)),
+            Request::Start(start) => {
+                ensure!(matches!(place, Place::Outside), "a session cannot start another");
+                to_value(self.start_for(peer, *start)?)
+            }
+            Request::Hook(report) => to_value(self.hook(peer, place, &report)?),
+            Request::Launch { is_command } => to_value(self.launch(peer, place, is_command)?),
+            Request::Label { session, labels } => {
+                let running = self.choose(peer, &place, session.as_deref())?;
+                running.session.add_labels(told_labels(
+                    &running.session.policy,
+                    &labels,
+                    "`taint-agent label`",
+                )?)?;
+                to_value(running.session.report())
+            }
+            Request::Clear { session, labels } => {
+                let running = self.choose_to_loosen(peer, &place, session.as_deref())?;
+                let labels = labels
+                    .iter()
+                    .map(|name| running.session.policy.label(name))
+                    .collect::<Result<Labels, _>>()?;
+                running.session.clear(&labels, peer.uid)?;
+                to_value(report(running)?)
+            }
+            Request::Allow { session, destinations, duration } => {
+                let running = self.choose_to_loosen(peer, &place, session.as_deref())?;
+                ensure!(
+                    duration.is_none_or(|duration| duration.as_secs() < u32::MAX.into()),
+                    "that duration is too long"
+                );
+                for destination in destinations {
+                    allow(&running, Grant { destination, until: duration.map(Time::after) }, peer.uid)?;
+                }
+                to_value(report(running)?)
+            }
+            Request::Why { session } => to_value(match self.find(peer, &place, session.as_deref())? {
+                Some(running) => report(running)?,
+                None => self.ended_report(peer, &place, session.as_deref())?,
+            }),
+            Request::Status => {
+                self.drain_events();
+                to_value(Status {
+                    sessions: self
+                        .visible(peer, &place)?
+                        .iter()
+                        .map(|running| running.session.report())
+                        .collect(),
+                })
+            }
+            Request::Log(filter) => {
+                self.drain_events();
+                let session = match place {
+                    Place::Outside => filter.session.clone(),
+                    _ => Some(self.choose(peer, &place, None)?.session.id().into()),
+                };
+                to_value(self.services.audit.read(peer.sees(), &Filter { session, ..filter })?)
+            }
+            Request::Verify => to_value(self.services.audit.verify()?),
+        }?)
+    }
+
+    fn describe(&self, place: &Place) -> Description {
+        Description {
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            on_demand: self.on_demand,
+            mechanisms: self.mechanisms(),
+            problem: self.kernel.as_ref().err().cloned(),
+            inside: match place {
+                Place::Inside(running) => Some(running.session.id().into()),
+                Place::Outside | Place::Unknown => None,
+            },
+        }
+    }
+
+    fn choose_to_loosen(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Running> {
+        ensure!(
+            matches!(place, Place::Outside),
+            "only a person outside every session can do that: use another terminal"
+        );
+        let running = self.choose(peer, place, id)?;
+        self.catch_up(&running).map(|()| running)
+    }
+
+    fn ended_report(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Report> {
+        let report = self.services.store.last_report(peer.sees(), id.unwrap_or_default())?;
+        report
+            .filter(|_| matches!(place, Place::Outside))
+            .with_context(|| format!("you have no session {}", id.map_or("yet".into(), quoted)))
+    }
+
+    /// The session that a hook or shell prefix is in, which its agent joins now if it is in none.
+    fn join(self: &Arc<Self>, peer: &Peer, place: Place, agent: Agent) -> Result<Running> {
+        let running = match place {
+            Place::Inside(running) => running,
+            Place::Outside => self.enrol(peer, agent)?,
+            Place::Unknown => bail!(UNKNOWN_SESSION),
+        };
+        self.catch_up(&running).map(|()| running)
+    }
+
+    fn hook(self: &Arc<Self>, peer: &Peer, place: Place, report: &event::Report) -> Result<Answer> {
+        if matches!((&place, &report.event), (Place::Outside, Event::Other | Event::Unreadable)) {
+            return Ok(Answer::default());
+        }
+        let is_enrolling = matches!(place, Place::Outside);
+        let Running { session, .. } = self.join(peer, place, report.agent)?;
+        // Where every process is a tool, there is no role for a forged message to borrow.
+        session.answer_hook(
+            report,
+            is_enrolling || session.origin.agent.is_none() || session.is_agents_hook(peer.process),
+        )
+    }
+
+    fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {
+        let Running { session, held } = self.join(peer, place, Agent::Claude)?;
+        let role = held.map_or(Role::Tool, |held| held.role(peer.process));
+        Ok(Launch {
+            role,
+            state: if is_command && role == Role::Tool { session.tool_starts()? } else { session.state() },
+        })
+    }
+}
+
+/// Labels that a person or a script names.
+pub fn told_labels(policy: &Policy, names: &[String], from: &str) -> Result<Vec<Source>> {
+    names.iter().map(|name| Ok(Source::new(policy.label(name)?, "manual", from))).collect()
+}
+
+fn allow(running: &Running, mut grant: Grant, by: u32) -> Result<()> {
+    let session = &running.session;
+    if let Destination::File(path) = grant.destination {
+        grant.destination = Destination::File(session.credential_name(path));
+    }
+    session.grant(grant.clone(), by)?;
+    // Now, for a client that has the address already. A name that does not resolve yet may later.
+    if let Destination::Host { name, .. } = &grant.destination
+        && let Some(name) = name.exact()
+    {
+        let _ = crate::gateway::resolve(session, Role::Tool, name);
+    }
+    Ok(())
+}

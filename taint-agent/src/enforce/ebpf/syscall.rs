@@ -1,0 +1,57 @@
+//! The `bpf(2)` commands that aya does not offer in the form needed here.
+#![expect(unsafe_code, reason = "makes the system call")]
+
+use std::ffi::{CStr, CString};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd};
+
+fn blank() -> bpf_attr {
+    // SAFETY: the union holds only integers.
+    unsafe { std::mem::zeroed() }
+}
+
+/// # Safety
+/// Every address in `attributes` must be valid for what `command` does with it.
+unsafe fn bpf(command: bpf_cmd, attributes: &mut bpf_attr) -> io::Result<RawFd> {
+    // SAFETY: passed on to the caller.
+    let result =
+        unsafe { libc::syscall(libc::SYS_bpf, command as u32, &raw mut *attributes, size_of::<bpf_attr>()) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as RawFd) }
+}
+
+fn number(descriptor: BorrowedFd) -> u32 {
+    descriptor.as_raw_fd().cast_unsigned()
+}
+
+/// Attaches without a link. The program then replaces its predecessor in one step, needs nobody to
+/// hold it, and stays until the cgroup's last socket is gone, with whatever that still has queued.
+pub fn attach_to_cgroup(program: BorrowedFd, cgroup: BorrowedFd, point: bpf_attach_type) -> io::Result<()> {
+    let mut attributes = blank();
+    attributes.__bindgen_anon_5.__bindgen_anon_1.target_fd = number(cgroup);
+    attributes.__bindgen_anon_5.attach_bpf_fd = number(program);
+    attributes.__bindgen_anon_5.attach_type = point as u32;
+    // SAFETY: no addresses are passed.
+    unsafe { bpf(bpf_cmd::BPF_PROG_ATTACH, &mut attributes) }.map(drop)
+}
+
+/// Attaches to the named tracepoint or, without a name, to the function that the program was loaded for.
+pub fn open_link(program: BorrowedFd, tracepoint: Option<&CStr>) -> io::Result<OwnedFd> {
+    let mut attributes = blank();
+    attributes.raw_tracepoint.name = tracepoint.map_or(0, |name| name.as_ptr() as u64);
+    attributes.raw_tracepoint.prog_fd = number(program);
+    // SAFETY: the name outlives the call, which returns a new descriptor.
+    unsafe { bpf(bpf_cmd::BPF_RAW_TRACEPOINT_OPEN, &mut attributes).map(|link| OwnedFd::from_raw_fd(link)) }
+}
+
+pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let mut attributes = blank();
+    attributes.__bindgen_anon_4.pathname = path.as_ptr() as u64;
+    attributes.__bindgen_anon_4.bpf_fd = number(object);
+    // SAFETY: the path outlives the call.
+    unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, &mut attributes) }.map(drop)
+}

@@ -1,0 +1,219 @@
+//! Writes a session's [`Rules`] into the maps, and reads back what the programs recorded.
+
+use std::collections::{HashMap as Table, HashSet};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::fd::BorrowedFd;
+
+use anyhow::{Context, Result};
+use aya::maps::lpm_trie::{Key, LpmTrie};
+use aya::maps::{HashMap, Map, MapData, SkStorage};
+use bytemuck::{Zeroable, cast};
+use ipnet::IpNet;
+use taint_ebpf::table::{Caller, Endpoint, Process, RouteKey, Session, Socket, role, via};
+
+use super::programs::Programs;
+use crate::enforce::rules::{Rules, Via};
+use crate::policy::{Role, State};
+
+/// aya has its own `Pod`, which the shared types cannot name, so they cross as bytes.
+macro_rules! bytes_of {
+    ($shared:ty) => {
+        [u8; size_of::<$shared>()]
+    };
+}
+
+/// A prefix length and a key of `ROUTES`.
+type RouteEntry = (u32, bytes_of!(RouteKey));
+
+pub struct Tables {
+    sessions: HashMap<MapData, u64, bytes_of!(Session)>,
+    tripped: HashMap<MapData, u64, u32>,
+    processes: HashMap<MapData, u32, bytes_of!(Process)>,
+    routes: LpmTrie<MapData, bytes_of!(RouteKey), u32>,
+    callers: HashMap<MapData, bytes_of!(Caller), bytes_of!(Socket)>,
+    sockets: SkStorage<MapData, bytes_of!(Socket)>,
+    /// What `routes` holds for each session, since a trie cannot be listed by prefix.
+    written_routes: Table<u64, HashSet<RouteEntry>>,
+}
+
+impl Tables {
+    pub fn new(programs: &Programs) -> Result<Self> {
+        let routes: LpmTrie<_, _, _> = Map::LpmTrie(programs.map("ROUTES")?).try_into()?;
+        let mut written_routes = Table::<_, HashSet<_>>::new();
+        for key in routes.keys() {
+            let key = key?;
+            let [low, high] = cast::<_, RouteKey>(key.data()).session.map(u64::from);
+            written_routes.entry(high << 32 | low).or_default().insert((key.prefix_len(), key.data()));
+        }
+        Ok(Self {
+            sessions: Map::HashMap(programs.map("SESSIONS")?).try_into()?,
+            tripped: Map::HashMap(programs.map("TRIPPED")?).try_into()?,
+            processes: Map::HashMap(programs.map("PROCESSES")?).try_into()?,
+            callers: Map::LruHashMap(programs.map("CALLERS")?).try_into()?,
+            sockets: Map::SkStorage(programs.map("SOCKETS")?).try_into()?,
+            routes,
+            written_routes,
+        })
+    }
+
+    /// The state is written even when a route does not fit, so that a full table closes.
+    pub fn apply(&mut self, id: u64, rules: &Rules) -> Result<()> {
+        let wanted = route_entries(id, rules);
+        let written = self.written_routes.entry(id).or_default();
+        for (length, key) in written.extract_if(|entry| !wanted.contains_key(entry)) {
+            self.routes.remove(&Key::new(length, key))?;
+        }
+        let routed = wanted.into_iter().try_for_each(|((length, key), via)| {
+            self.routes.insert(&Key::new(length, key), via, 0).inspect(|()| _ = written.insert((length, key)))
+        });
+
+        let before: Session = self.sessions.get(&id, 0).map_or(Session::zeroed(), cast);
+        let restricted = rules.state == State::Restricted;
+        let flags = [
+            (Session::GUARDED, rules.state != State::Clean),
+            (Session::RESTRICTED, restricted),
+            (Session::AUDIT_ONLY, rules.audit_only),
+            (Session::TRIPWIRES, !rules.tripwires.is_empty()),
+            (Session::ONCE_RESTRICTED, restricted || before.has(Session::ONCE_RESTRICTED)),
+        ];
+        let session = Session {
+            flags: flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum(),
+            generation: before.generation.checked_add(1).unwrap_or(1),
+            resolver_port: rules.relay.map_or(0, |relay| relay.resolver.port()),
+            gateway_port: rules.relay.map_or(0, |relay| relay.gateway.port()),
+        };
+        self.sessions
+            .insert(id, cast::<_, bytes_of!(Session)>(session), 0)
+            .context("the kernel's session table is full")?;
+        if rules.tripwires.is_empty() {
+            let _ = self.tripped.remove(&id);
+        }
+        routed.context("the kernel's route table is full")
+    }
+
+    pub fn has_tripped(&self, id: u64) -> bool {
+        self.tripped.get(&id, 0).is_ok()
+    }
+
+    fn has_flag(&self, id: u64, flag: u32) -> bool {
+        self.sessions.get(&id, 0).is_ok_and(|session| cast::<_, Session>(session).has(flag))
+    }
+
+    pub fn state(&self, id: u64) -> State {
+        match (self.has_flag(id, Session::RESTRICTED), self.has_flag(id, Session::GUARDED)) {
+            (true, _) => State::Restricted,
+            (false, true) => State::Guarded,
+            (false, false) => State::Clean,
+        }
+    }
+
+    pub fn is_enforcing(&self, id: u64) -> bool {
+        !self.has_flag(id, Session::AUDIT_ONLY)
+    }
+
+    /// Whether sockets that outlive the session may hold bytes that must not leave.
+    pub fn was_restricted(&self, id: u64) -> bool {
+        self.has_tripped(id) || self.has_flag(id, Session::ONCE_RESTRICTED)
+    }
+
+    pub fn session_ids(&self) -> Vec<u64> {
+        self.sessions.keys().flatten().collect()
+    }
+
+    pub fn forget(&mut self, id: u64) {
+        let _ = (self.sessions.remove(&id), self.tripped.remove(&id));
+        for (length, key) in self.written_routes.remove(&id).unwrap_or_default() {
+            let _ = self.routes.remove(&Key::new(length, key));
+        }
+    }
+
+    fn process(&self, pid: u32) -> Option<Process> {
+        self.processes.get(&pid, 0).ok().map(cast)
+    }
+
+    pub fn role(&self, id: u64, pid: u32) -> Role {
+        self.process(pid)
+            .filter(|process| process.session == id)
+            .map_or(Role::Tool, |process| decode_role(process.role))
+    }
+
+    /// Whether `pid` is still the process that a launch event was about.
+    pub fn is_launch(&self, pid: u32, serial: u32) -> bool {
+        self.process(pid).is_some_and(|process| process.role == role::LAUNCHED && process.serial == serial)
+    }
+
+    pub fn set_role(&mut self, id: u64, pid: u32, role: Role) -> Result<()> {
+        let process = Process { session: id, role: encode_role(role), ..Process::zeroed() };
+        self.processes
+            .insert(pid, cast::<_, bytes_of!(Process)>(process), 0)
+            .context("the kernel's role table is full")
+    }
+
+    /// None for a socket that was made outside every session.
+    pub fn tag(&self, socket: BorrowedFd) -> Option<Socket> {
+        self.sockets.get(&socket, 0).ok().map(cast)
+    }
+
+    pub fn set_tag(&mut self, socket: BorrowedFd, tag: Socket) -> Result<()> {
+        Ok(self.sockets.insert(&socket, cast::<_, bytes_of!(Socket)>(tag), 0)?)
+    }
+
+    /// The socket that reached the relay from `source`.
+    pub fn caller(&self, source: SocketAddr, protocol: i32) -> Option<Socket> {
+        let key = Caller {
+            source: Endpoint { address: encode_address(source.ip()), port: source.port().into() },
+            protocol: protocol.cast_unsigned(),
+        };
+        self.callers.get(&cast(key), 0).ok().map(cast)
+    }
+}
+
+fn route_entries(id: u64, rules: &Rules) -> Table<RouteEntry, u32> {
+    let entry = |role: u16, port: u16, network: IpNet| {
+        let bits = u32::from(128 - network.max_prefix_len() + network.prefix_len());
+        (
+            RouteKey::BITS_BEFORE_ADDRESS + bits,
+            cast(RouteKey::new(id, role, port, encode_address(network.network()))),
+        )
+    };
+    let anywhere = IpNet::V6(Default::default());
+    let routes = |wanted: Via, value: u32| {
+        let chosen = rules.routes.iter().filter(move |route| route.via == wanted);
+        chosen
+            .map(move |route| (entry(encode_role(route.role), route.port.unwrap_or(0), route.network), value))
+    };
+    // Direct routes come last, so that they win over an equal one through the gateway.
+    routes(Via::Gateway, via::GATEWAY)
+        .chain(routes(Via::Direct, via::DIRECT))
+        .chain(rules.open_ports.iter().map(|&port| (entry(role::LISTENER, port, anywhere), via::DIRECT)))
+        .chain(rules.tripwires.iter().map(|&network| (entry(role::TRIPWIRE, 0, network), via::DIRECT)))
+        .collect()
+}
+
+pub fn encode_role(role: Role) -> u16 {
+    match role {
+        Role::Agent => role::AGENT,
+        Role::Server => role::SERVER,
+        Role::Tool => role::TOOL,
+    }
+}
+
+pub fn decode_role(role: u16) -> Role {
+    match role {
+        role::AGENT => Role::Agent,
+        role::SERVER => Role::Server,
+        _ => Role::Tool,
+    }
+}
+
+fn encode_address(address: IpAddr) -> [u32; 4] {
+    cast(match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
+    })
+}
+
+pub fn decode_endpoint(endpoint: Endpoint) -> SocketAddr {
+    let address = Ipv6Addr::from_octets(cast(endpoint.address));
+    SocketAddr::new(address.to_canonical(), endpoint.port as u16)
+}

@@ -1,0 +1,156 @@
+//! The daemon's side: marks files, passes the keeper's questions on, and replaces a keeper that dies.
+#![expect(unsafe_code, reason = "takes over a running keeper's fanotify descriptor")]
+
+use std::io::BufReader;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use nix::fcntl::AT_FDCWD;
+use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags};
+use nix::unistd::{Uid, setfsuid};
+use parking_lot::Mutex;
+use rustix::process::{PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_send_signal};
+
+use super::{Answer, Greeting, Question};
+use crate::lines;
+use crate::system::file::Handle;
+use crate::system::process::{Process, own_command};
+
+/// Takes a question, and must call the given function with the answer. It may do so on any thread.
+pub type Judge = Arc<dyn Fn(Question, Box<dyn FnOnce(bool) + Send>) + Send + Sync>;
+
+pub struct Link {
+    group: Fanotify,
+    socket: PathBuf,
+    parent_name: String,
+    /// A process descriptor.
+    keeper: Mutex<OwnedFd>,
+    stopped: AtomicBool,
+}
+
+type Connection = BufReader<UnixStream>;
+
+impl Link {
+    /// Takes over the keeper that listens in `runtime`, with its marks, or else starts one.
+    pub fn start(runtime: &Path, parent_name: &str, judge: Judge) -> Result<Arc<Self>> {
+        let socket = runtime.join("keeper.sock");
+        let (group, (keeper, connection)) = match adopt(&socket) {
+            Ok(adopted) => adopted,
+            Err(_) => {
+                let group = new_group()?;
+                let spawned = spawn(&group, &socket, parent_name)?;
+                (group, spawned)
+            }
+        };
+        let link = Arc::new(Self {
+            group,
+            socket,
+            parent_name: parent_name.into(),
+            keeper: Mutex::new(keeper),
+            stopped: false.into(),
+        });
+        let serving = link.clone();
+        thread::Builder::new().name("keeper link".into()).spawn(move || serving.serve(connection, &judge))?;
+        Ok(link)
+    }
+
+    pub fn mark(&self, file: &Handle) -> Result<()> {
+        // The keeper gets each event by opening the file as root, so root must be able to.
+        let caller = setfsuid(Uid::from_raw(0));
+        let marked =
+            self.group.mark(MarkFlags::FAN_MARK_ADD, MaskFlags::FAN_OPEN_PERM, AT_FDCWD, Some(&file.path()));
+        setfsuid(caller);
+        Ok(marked?)
+    }
+
+    /// Ends the keeper, and with it every mark.
+    pub fn stop(&self) {
+        let keeper = self.keeper.lock();
+        self.stopped.store(true, Ordering::SeqCst);
+        let _ = self.group.mark(MarkFlags::FAN_MARK_FLUSH, MaskFlags::empty(), AT_FDCWD, Some("/"));
+        let _ = pidfd_send_signal(&*keeper, Signal::KILL);
+        let _ = fs::remove_file(&self.socket);
+    }
+
+    fn serve(&self, mut connection: Connection, judge: &Judge) {
+        loop {
+            if let Err(error) = relay_questions(&mut connection, judge) {
+                tracing::debug!("lost the keeper: {error:#}");
+            }
+            let mut keeper = self.keeper.lock();
+            let _ = pidfd_send_signal(&*keeper, Signal::KILL);
+            let _ = rustix::process::waitid(
+                rustix::process::WaitId::PidFd(keeper.as_fd()),
+                rustix::process::WaitIdOptions::EXITED,
+            );
+            if self.stopped.load(Ordering::SeqCst) {
+                return;
+            }
+            match spawn(&self.group, &self.socket, &self.parent_name) {
+                Ok(spawned) => (*keeper, connection) = spawned,
+                Err(error) => {
+                    tracing::error!("cannot replace the keeper: {error:#}");
+                    thread::sleep(Duration::from_millis(100));
+                }
+            }
+        }
+    }
+}
+
+fn relay_questions(connection: &mut Connection, judge: &Judge) -> Result<()> {
+    let answers = Arc::new(Mutex::new(connection.get_ref().try_clone()?));
+    while let Some(question) = lines::receive::<Question>(connection)? {
+        let (serial, answers) = (question.serial, answers.clone());
+        judge(question, Box::new(move |allow| _ = lines::send(&*answers.lock(), &Answer { serial, allow })));
+    }
+    Ok(())
+}
+
+fn new_group() -> Result<Fanotify> {
+    let flags = InitFlags::FAN_CLASS_CONTENT
+        | InitFlags::FAN_CLOEXEC
+        | InitFlags::FAN_NONBLOCK
+        | InitFlags::FAN_REPORT_TID;
+    let unlimited = InitFlags::FAN_UNLIMITED_QUEUE | InitFlags::FAN_UNLIMITED_MARKS;
+    let event_flags = EventFFlags::O_RDONLY | EventFFlags::O_CLOEXEC | EventFFlags::O_NONBLOCK;
+    Fanotify::init(flags | unlimited, event_flags).context("fanotify permission events are not available")
+}
+
+fn adopt(socket: &Path) -> Result<(Fanotify, (OwnedFd, Connection))> {
+    let (keeper, connection) = greet(UnixStream::connect(socket)?)?;
+    // SAFETY: a keeper's standard input is its fanotify group.
+    let group = unsafe { Fanotify::from_owned_fd(pidfd_getfd(&keeper, 0, PidfdGetfdFlags::empty())?) };
+    Ok((group, (keeper, connection)))
+}
+
+fn spawn(group: &Fanotify, socket: &Path, parent_name: &str) -> Result<(OwnedFd, Connection)> {
+    let _ = fs::remove_file(socket);
+    let listener =
+        UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
+    fs::set_permissions(socket, PermissionsExt::from_mode(0o600))?;
+    let connection = UnixStream::connect(socket)?;
+    let mut keeper = own_command("keeper");
+    keeper.arg(parent_name).env_clear().current_dir("/").process_group(0);
+    keeper
+        .stdin(group.as_fd().try_clone_to_owned()?)
+        .stdout(OwnedFd::from(listener))
+        .stderr(std::process::Stdio::null());
+    // `serve` reaps it, by its process descriptor.
+    drop(keeper.spawn().context("cannot start the keeper")?);
+    drop(keeper);
+    greet(connection)
+}
+
+fn greet(stream: UnixStream) -> Result<(OwnedFd, Connection)> {
+    let mut connection = BufReader::new(stream);
+    let greeting: Greeting = lines::receive(&mut connection)?.context("the keeper has gone")?;
+    Ok((Process(greeting.pid).handle()?, connection))
+}

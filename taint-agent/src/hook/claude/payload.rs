@@ -1,0 +1,85 @@
+//! Claude Code's hook payloads, and the answers that it understands.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::hook::Agent;
+use crate::hook::event::{Answer, Call, Decision, Event, Report};
+
+#[derive(Deserialize)]
+struct Payload {
+    hook_event_name: String,
+    session_id: Option<String>,
+    transcript_path: Option<PathBuf>,
+    cwd: Option<PathBuf>,
+    source: Option<String>,
+    prompt: Option<String>,
+    tool_name: Option<String>,
+    tool_use_id: Option<String>,
+    #[serde(default)]
+    tool_input: Value,
+    #[serde(default)]
+    tool_response: Value,
+    #[serde(default)]
+    error: Value,
+}
+
+pub fn parse(payload: Value) -> Result<Report> {
+    let payload: Payload = serde_json::from_value(payload)?;
+    let names_tool = payload.tool_name.is_some();
+    let call = || {
+        let name = payload.tool_name.filter(|name| !name.is_empty()).context("it has no tool_name")?;
+        anyhow::Ok(Call {
+            id: payload.tool_use_id.unwrap_or_else(|| name.clone()),
+            name,
+            input: payload.tool_input,
+        })
+    };
+    let event = match payload.hook_event_name.as_str() {
+        "SessionStart" => {
+            Event::Start { resumed: !matches!(payload.source.as_deref(), None | Some("startup" | "clear")) }
+        }
+        "UserPromptSubmit" | "UserPromptExpansion" => {
+            Event::Prompt { text: payload.prompt.context("it has no prompt")? }
+        }
+        "PreToolUse" => Event::BeforeTool { call: call()? },
+        "PostToolUse" => Event::after_tool(call()?, false, &payload.tool_response),
+        "PostToolUseFailure" => Event::after_tool(call()?, true, &payload.error),
+        "PermissionRequest" | "PermissionDenied" => Event::Other,
+        unknown if names_tool => {
+            bail!("the event {} concerns a tool, and is unknown", crate::text::quoted(unknown))
+        }
+        _ => Event::Other,
+    };
+    let folder = payload.cwd.unwrap_or_default();
+    Ok(Report {
+        agent: Agent::Claude,
+        conversation: payload.session_id,
+        transcript: payload.transcript_path,
+        folder,
+        event,
+    })
+}
+
+pub fn render(event: &str, answer: &Answer) -> Value {
+    let mut output = json!({});
+    let mut say = |name: &str, value: Value| {
+        output["hookSpecificOutput"]["hookEventName"] = event.into();
+        output["hookSpecificOutput"][name] = value;
+    };
+    // Never "allow", which would skip the user's own permission rules.
+    if answer.decision != Decision::Pass {
+        say("permissionDecision", json!(answer.decision));
+        say("permissionDecisionReason", json!(answer.reason));
+    }
+    if let Some(line) = &answer.for_model {
+        say("additionalContext", line.as_str().into());
+    }
+    if let Some(line) = &answer.for_user {
+        output["systemMessage"] = line.as_str().into();
+    }
+    output
+}

@@ -1,0 +1,131 @@
+//! What a hook layer reports and is told, in terms that are the same for every agent.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Agent;
+use super::setup::Endpoint;
+use crate::policy::Label;
+use crate::text::digest;
+
+/// How much of a result the daemon gets to see. The digest covers all of it.
+const LONGEST_OUTPUT: usize = 1 << 20;
+/// How many strings of a call are checked for being a credential's name.
+const MOST_NAMES: usize = 1024;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(default)]
+    pub agent: Agent,
+    /// The agent's id for the conversation, under which labels are kept for a later resume.
+    pub conversation: Option<String>,
+    pub transcript: Option<PathBuf>,
+    /// What relative paths in a call start from.
+    #[serde(default)]
+    pub folder: PathBuf,
+    pub event: Event,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Event {
+    /// `resumed`: the model's context is not empty.
+    Start {
+        resumed: bool,
+    },
+    Prompt {
+        text: String,
+    },
+    BeforeTool {
+        call: Call,
+    },
+    AfterTool {
+        call: Call,
+        #[serde(default)]
+        failed: bool,
+        #[serde(default)]
+        output: String,
+        #[serde(default)]
+        digest: String,
+    },
+    /// A payload that may have been any tool's result.
+    Unreadable,
+    Other,
+}
+
+/// Tools go by Claude Code's names and arguments, whichever agent calls them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    #[serde(default)]
+    pub input: Value,
+}
+
+/// One thing that a transcript shows.
+pub enum Past {
+    Prompt(String),
+    Call(Call),
+    Label(Label),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    /// No objection, which leaves it to the agent's own permission rules.
+    #[default]
+    Pass,
+    Ask,
+    Deny,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub decision: Decision,
+    pub reason: Option<String>,
+    pub for_model: Option<String>,
+    pub for_user: Option<String>,
+}
+
+impl Event {
+    pub fn after_tool(call: Call, failed: bool, response: &Value) -> Self {
+        let mut output = strings(response).collect::<Vec<_>>().join("\n");
+        let digest = digest(&output);
+        output.truncate(output.floor_char_boundary(LONGEST_OUTPUT));
+        Self::AfterTool { call, failed, output, digest }
+    }
+}
+
+impl Call {
+    pub fn is_shell(&self) -> bool {
+        matches!(self.name.as_str(), "Bash" | "Monitor" | "PowerShell")
+    }
+
+    /// Where the agent's own process will connect for this call.
+    pub fn fetches(&self) -> Option<Endpoint> {
+        let url = self.input.get("url").filter(|_| self.name == "WebFetch")?.as_str()?;
+        // The agent upgrades plain HTTP.
+        let url =
+            url.strip_prefix("http://").map_or_else(|| url.to_owned(), |rest| format!("https://{rest}"));
+        Endpoint::parse(&url, false)
+    }
+
+    /// The arguments that could be a file's name.
+    pub fn mentioned_paths(&self) -> impl Iterator<Item = &str> {
+        let plausible =
+            strings(&self.input).filter(|text| text.len() < libc::PATH_MAX as usize && !self.is_shell());
+        plausible.map(|text| text.strip_prefix("file://").unwrap_or(text)).take(MOST_NAMES)
+    }
+}
+
+/// Every string in a value.
+pub fn strings(value: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
+    match value {
+        Value::String(text) => Box::new(std::iter::once(text.as_str())),
+        Value::Array(items) => Box::new(items.iter().flat_map(strings)),
+        Value::Object(members) => Box::new(members.values().flat_map(strings)),
+        _ => Box::new(std::iter::empty()),
+    }
+}

@@ -1,0 +1,79 @@
+//! Labels belong to what the model has read, so they follow a conversation into a new session.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Session;
+use super::record::Source;
+use crate::hook::event::{Past, Report};
+use crate::policy::{Fired, Timing, ToolCall};
+use crate::text::quoted;
+
+const MOST_CONVERSATIONS: usize = 1024;
+
+impl Session {
+    /// Takes on the labels of a conversation that this session has not had before.
+    pub(super) fn join_conversation(&self, report: &Report, is_new: bool) -> Result<()> {
+        let Some(id) = &report.conversation else { return Ok(()) };
+        let known = &self.progress.lock().ledger.conversations.clone();
+        if known.contains(id) {
+            return Ok(());
+        }
+        let stored = self.services.store.conversation(self.origin.user.uid, id)?;
+        let is_whole = stored.as_ref().is_some_and(|stored| stored.is_whole);
+        let mut sources = stored.map(|stored| stored.sources).unwrap_or_default();
+        if !is_whole && !is_new {
+            let replayed =
+                report.transcript.as_deref().and_then(|transcript| self.replay(report, transcript));
+            sources.extend(replayed.unwrap_or_else(|| {
+                self.assume_the_worst("an earlier conversation whose transcript cannot be read")
+            }));
+        }
+        self.add_labels(sources)?;
+        if known.len() < MOST_CONVERSATIONS {
+            self.progress.lock().ledger.conversations.insert(id.clone());
+        }
+        self.save()
+    }
+
+    /// The labels that a transcript shows.
+    fn replay(&self, report: &Report, transcript: &Path) -> Option<Vec<Source>> {
+        let mut sources = Vec::new();
+        let mut note = |fired: Vec<Fired>, what: &str| {
+            let from = format!("{what} earlier in this conversation");
+            for Fired { rule, labels } in fired {
+                sources.extend(labels.into_iter().map(|label| Source::new(label, &rule, &from)));
+            }
+        };
+        let mut each = |past: Past| match past {
+            Past::Prompt(text) => note(self.policy.fired_by_prompt(&text), "a prompt"),
+            Past::Label(label) => {
+                note(vec![Fired { rule: "transcript".into(), labels: [label].into() }], "a notice")
+            }
+            Past::Call(call) => {
+                let tool = ToolCall { name: &call.name, input: &call.input };
+                [Timing::Attempt, Timing::Success]
+                    .into_iter()
+                    .for_each(|timing| note(self.policy.fired(&tool, timing), &quoted(&call.name)));
+                for (_, credential) in self.named_credentials(call.mentioned_paths(), &report.folder) {
+                    note(
+                        vec![Fired {
+                            rule: credential.kind.id().into(),
+                            labels: [crate::policy::Label::SECRET].into(),
+                        }],
+                        &quoted(credential.path.display()),
+                    );
+                }
+            }
+        };
+        let arguments = self.leader().arguments();
+        self.origin
+            .user
+            .with_rights(|| report.agent.read_transcript(transcript, &arguments, &mut each))
+            .ok()?;
+        let declared = self.policy.labels();
+        sources.retain(|source| declared.contains(&source.label));
+        Some(sources)
+    }
+}

@@ -1,0 +1,160 @@
+//! What is stored about a session, and the report that people and programs read.
+//!
+//! Later releases must be able to read all of this, so a new field needs a default.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::enforce::Mechanisms;
+use crate::enforce::refusal::Target;
+use crate::hook::Agent;
+use crate::hook::setup::Setup;
+use crate::policy::{Destination, Inputs, Label, Labels, Preset, State};
+use crate::system::process::Identity;
+use crate::system::user::User;
+use crate::text::{plain, quoted};
+use crate::time::Time;
+
+/// What is fixed when the session starts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    pub id: String,
+    pub started: Time,
+    pub user: User,
+    /// The first process, which is the agent if there is one.
+    pub leader: Identity,
+    /// The `run` that started it. An agent that its own hook enrolled has none.
+    pub launcher: Option<Identity>,
+    /// The program's name alone, since arguments may hold anything.
+    pub command: String,
+    pub agent: Option<Agent>,
+    pub setup: Setup,
+    /// The names of the environment variables that hand tool processes a credential.
+    pub tokens: Vec<String>,
+    pub inputs: Inputs,
+    pub mechanisms: Mechanisms,
+}
+
+/// What has happened since, as far as it must outlive the daemon.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    /// One for each label held.
+    pub sources: Vec<Source>,
+    pub grants: Vec<Grant>,
+    /// Credentials whose read brought `secret`.
+    pub kept: BTreeSet<PathBuf>,
+    /// What running tool calls will add, by call id. It is added anyway if their end may have been missed.
+    pub pending: BTreeMap<String, Vec<Source>>,
+    /// The agent's own ids for the conversations that it has had in this session.
+    pub conversations: BTreeSet<String>,
+    pub refusals: Vec<Tally>,
+}
+
+impl Ledger {
+    pub fn labels(&self) -> Labels {
+        self.sources.iter().map(|source| source.label.clone()).collect()
+    }
+
+    /// Returns the sources whose labels were new.
+    pub fn take_in(&mut self, sources: impl IntoIterator<Item = Source>) -> Vec<Source> {
+        let mut held = self.labels();
+        let added: Vec<_> = sources.into_iter().filter(|source| held.insert(source.label.clone())).collect();
+        self.sources.extend(added.iter().cloned());
+        added
+    }
+}
+
+/// How a label came to be held.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub label: Label,
+    pub rule: String,
+    /// A tool's name, a file or the like, ready to be shown.
+    pub from: String,
+    pub at: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// SHA-256 of the tool's result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+}
+
+impl Source {
+    pub fn new(label: Label, rule: impl Into<String>, from: impl Into<String>) -> Self {
+        Self { label, rule: rule.into(), from: from.into(), at: Time::now(), call: None, digest: None }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} from {} (rule {})", self.label, self.from, plain(&self.rule))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub destination: Destination,
+    /// The end of the session when absent.
+    pub until: Option<Time>,
+}
+
+impl fmt::Display for Grant {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}", quoted(&self.destination))?;
+        self.until.map_or(Ok(()), |until| write!(formatter, " until {until}"))
+    }
+}
+
+/// One program being refused one thing, however often.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub program: String,
+    pub pid: u32,
+    pub target: Target,
+    pub rule: String,
+    pub count: u64,
+    pub first: Time,
+    pub last: Time,
+    /// False when it was only recorded, or left to a person.
+    pub enforced: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+    /// The last labelled content that the session took in before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Source>,
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} tried to {} (rule {}", quoted(&self.program), self.target, plain(&self.rule))?;
+        if self.count > 1 {
+            write!(formatter, ", {} times", self.count)?;
+        }
+        write!(formatter, "{})", if self.enforced { "" } else { ", only recorded" })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub id: String,
+    pub user: u32,
+    pub pid: u32,
+    pub command: String,
+    pub agent: Option<Agent>,
+    pub workspace: PathBuf,
+    pub started: Time,
+    pub ended: Option<Time>,
+    pub preset: Preset,
+    pub audit_only: bool,
+    pub mechanisms: Mechanisms,
+    pub state: State,
+    pub labels: Labels,
+    pub sources: Vec<Source>,
+    pub grants: Vec<Grant>,
+    /// The latest is last.
+    pub refusals: Vec<Tally>,
+}

@@ -1,0 +1,7 @@
+//! Files, processes and users, as Linux presents them.
+
+pub mod descriptors;
+pub mod file;
+pub mod launch;
+pub mod process;
+pub mod user;
