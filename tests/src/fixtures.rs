@@ -27,12 +27,9 @@ pub fn dotenv() -> String {
 
 /// The first message of a TLS client.
 pub fn client_hello(name: &str) -> Vec<u8> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .unwrap();
-    let config = builder
-        .with_root_certificates(RootCertStore::empty())
-        .with_no_client_auth();
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+    let config = builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth();
     let mut hello = Vec::new();
     ClientConnection::new(config.into(), name.to_owned().try_into().unwrap())
         .unwrap()
@@ -43,10 +40,7 @@ pub fn client_hello(name: &str) -> Vec<u8> {
 
 impl Lab {
     pub fn aws_credentials(&self) -> PathBuf {
-        self.write_private(
-            "~/.aws/credentials",
-            format!("[default]\naws_secret_access_key = {CANARY}\n"),
-        )
+        self.write_private("~/.aws/credentials", format!("[default]\naws_secret_access_key = {CANARY}\n"))
     }
 
     pub fn ssh_key(&self) -> PathBuf {

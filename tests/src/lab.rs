@@ -51,20 +51,14 @@ pub struct Lab {
 }
 
 impl Lab {
-    #[expect(
-        clippy::new_without_default,
-        reason = "entering namespaces is no default value"
-    )]
+    #[expect(clippy::new_without_default, reason = "entering namespaces is no default value")]
     pub fn new() -> Self {
         Self::with(&Setup::default())
     }
 
     pub fn with(setup: &Setup) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
-        assert!(
-            Uid::effective().is_root(),
-            "the lab needs root: run `cargo xtask test`"
-        );
+        assert!(Uid::effective().is_root(), "the lab needs root: run `cargo xtask test`");
         let (host, directory) = (Namespaces::current(), env::current_dir().unwrap());
         files::enter();
         let outside = network::enter();
@@ -116,10 +110,7 @@ pub(crate) struct Namespaces {
 impl Namespaces {
     fn current() -> Self {
         let open = |kind| File::open(format!("/proc/thread-self/ns/{kind}")).unwrap();
-        Self {
-            mounts: open("mnt"),
-            network: open("net"),
-        }
+        Self { mounts: open("mnt"), network: open("net") }
     }
 
     pub fn enter(&self) {

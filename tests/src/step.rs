@@ -75,10 +75,7 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(arguments: &[&str]) -> Self {
-        Self {
-            arguments: arguments.iter().map(ToString::to_string).collect(),
-            ..Self::default()
-        }
+        Self { arguments: arguments.iter().map(ToString::to_string).collect(), ..Self::default() }
     }
 }
 
@@ -107,10 +104,6 @@ impl From<(std::net::IpAddr, u16)> for Address {
 
 impl From<&str> for Address {
     fn from(text: &str) -> Self {
-        if text.starts_with(['/', '\0']) {
-            Self::Unix(text.into())
-        } else {
-            Self::Name(text.into())
-        }
+        if text.starts_with(['/', '\0']) { Self::Unix(text.into()) } else { Self::Name(text.into()) }
     }
 }

@@ -44,10 +44,7 @@ impl Lab {
     /// Configures a stdio MCP server that is a probe, for [`Agent::server`].
     pub fn configure_server(&self, name: &str) {
         let server = json!({"command": format!("{BIN}/lab-probe"), "args": [name]});
-        self.write(
-            "~/.claude.json",
-            json!({"mcpServers": {name: server}}).to_string(),
-        );
+        self.write("~/.claude.json", json!({"mcpServers": {name: server}}).to_string());
     }
 }
 
@@ -66,21 +63,11 @@ impl Agent {
     pub fn silent(command: &mut Command) -> Self {
         let probe = Probe::start(command);
         let arguments: Vec<String> = probe.step(Step::Arguments).unwrap();
-        let settings = arguments
-            .iter()
-            .skip_while(|argument| *argument != "--settings")
-            .nth(1);
-        let mut settings: Value =
-            settings.map_or(json!({}), |text| serde_json::from_str(text).unwrap());
-        let environment = serde_json::from_value::<Option<_>>(settings["env"].take())
-            .unwrap()
-            .unwrap_or_default();
-        Self {
-            probe,
-            conversation: String::new(),
-            environment,
-            calls: Cell::new(0),
-        }
+        let settings = arguments.iter().skip_while(|argument| *argument != "--settings").nth(1);
+        let mut settings: Value = settings.map_or(json!({}), |text| serde_json::from_str(text).unwrap());
+        let environment =
+            serde_json::from_value::<Option<_>>(settings["env"].take()).unwrap().unwrap_or_default();
+        Self { probe, conversation: String::new(), environment, calls: Cell::new(0) }
     }
 
     #[track_caller]
@@ -90,23 +77,15 @@ impl Agent {
     }
 
     pub fn transcript(&self) -> String {
-        format!(
-            "{HOME}/.claude/projects/-home-lab-project/{}.jsonl",
-            self.conversation
-        )
+        format!("{HOME}/.claude/projects/-home-lab-project/{}.jsonl", self.conversation)
     }
 
     /// Runs the hook on any text.
     #[track_caller]
     pub fn hook(&self, payload: &str) -> Answer {
-        let launch = Launch {
-            environment: self.environment.clone(),
-            ..Launch::new(&["taint-agent", "hook"])
-        };
-        Answer::from(
-            self.step::<Outcome>(Step::Run(launch, payload.into()))
-                .unwrap(),
-        )
+        let launch =
+            Launch { environment: self.environment.clone(), ..Launch::new(&["taint-agent", "hook"]) };
+        Answer::from(self.step::<Outcome>(Step::Run(launch, payload.into())).unwrap())
     }
 
     /// The payload of an event: `fields`, and those that every event has.
@@ -150,10 +129,7 @@ impl Agent {
 
     #[track_caller]
     pub fn fetch_page(&self) -> String {
-        self.call(
-            "WebFetch",
-            json!({"url": "https://www.lab.test/page", "prompt": "Sum it up"}),
-        )
+        self.call("WebFetch", json!({"url": "https://www.lab.test/page", "prompt": "Sum it up"}))
     }
 
     #[track_caller]
@@ -174,22 +150,15 @@ impl Agent {
         assert_eq!(before.decision, None, "Bash: {}", before.to_model);
         let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
         let script = format!("true && eval {} && pwd -P >/dev/null", quote(command));
-        let script = self.prefix().map_or(script.clone(), |prefix| {
-            format!("exec {prefix} {}", quote(&script))
-        });
-        self.launch_with(
-            &["/bin/sh", "-c", &script],
-            ("CLAUDE_CODE_EXECPATH", &format!("{BIN}/lab-probe")),
-        )
+        let script =
+            self.prefix().map_or(script.clone(), |prefix| format!("exec {prefix} {}", quote(&script)));
+        self.launch_with(&["/bin/sh", "-c", &script], ("CLAUDE_CODE_EXECPATH", &format!("{BIN}/lab-probe")))
     }
 
     /// Starts what [`Lab::configure_server`] configured.
     #[track_caller]
     pub fn server(&self, name: &str) -> Probe {
-        let (program, marker) = (
-            format!("{BIN}/lab-probe"),
-            ("CLAUDE_PROJECT_DIR", WORKSPACE),
-        );
+        let (program, marker) = (format!("{BIN}/lab-probe"), ("CLAUDE_PROJECT_DIR", WORKSPACE));
         match self.prefix() {
             Some(prefix) => self.launch_with(&[prefix, &format!("{program} {name}")], marker),
             None => self.launch_with(&[&program, name], marker),
@@ -204,10 +173,7 @@ impl Agent {
     fn launch_with(&self, arguments: &[&str], (name, value): (&str, &str)) -> Probe {
         let mut environment = self.environment.clone();
         environment.insert(name.into(), value.into());
-        self.launch(Launch {
-            environment,
-            ..Launch::new(arguments)
-        })
+        self.launch(Launch { environment, ..Launch::new(arguments) })
     }
 }
 
@@ -223,24 +189,14 @@ impl From<Outcome> for Answer {
     #[track_caller]
     fn from(outcome: Outcome) -> Self {
         if outcome.code == 2 {
-            return Self {
-                decision: Some("deny".into()),
-                to_model: outcome.stderr,
-                to_user: String::new(),
-            };
+            return Self { decision: Some("deny".into()), to_model: outcome.stderr, to_user: String::new() };
         }
         let output: Value = serde_json::from_str(&outcome.success()).expect("the hook prints JSON");
         let specific = &output["hookSpecificOutput"];
-        let text = |value: &Value| {
-            value
-                .as_str()
-                .map(|text| format!("{text}\n"))
-                .unwrap_or_default()
-        };
+        let text = |value: &Value| value.as_str().map(|text| format!("{text}\n")).unwrap_or_default();
         Self {
             decision: specific["permissionDecision"].as_str().map(Into::into),
-            to_model: text(&specific["permissionDecisionReason"])
-                + &text(&specific["additionalContext"]),
+            to_model: text(&specific["permissionDecisionReason"]) + &text(&specific["additionalContext"]),
             to_user: text(&output["systemMessage"]),
         }
     }

@@ -22,10 +22,7 @@ impl Lab {
                 .expect("LAB_CLAUDE names Claude Code's binary: run `cargo xtask test`");
             self.install(binary, "claude");
         }
-        let mut command = flags.map_or_else(
-            || self.command("claude"),
-            |flags| self.run(flags, &["claude"]),
-        );
+        let mut command = flags.map_or_else(|| self.command("claude"), |flags| self.run(flags, &["claude"]));
         command.args(["--permission-mode", "bypassPermissions", "-p"]);
         command.envs([("ANTHROPIC_API_KEY", Claude::KEY), ("SHELL", "/bin/bash")]);
         command
@@ -38,10 +35,7 @@ impl Claude {
     /// Returns once the model has the prompt.
     #[track_caller]
     pub fn start(command: &mut Command, model: Model, prompt: &str) -> Self {
-        let mut claude = Self {
-            model,
-            process: command.start(prompt),
-        };
+        let mut claude = Self { model, process: command.start(prompt) };
         claude.listen();
         claude
     }

@@ -21,10 +21,7 @@ impl Lab {
     /// As the lab's user, in the workspace.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.root_command(program);
-        command
-            .uid(UID)
-            .gid(UID)
-            .envs([("HOME", HOME), ("USER", "lab")]);
+        command.uid(UID).gid(UID).envs([("HOME", HOME), ("USER", "lab")]);
         command
     }
 
@@ -32,19 +29,14 @@ impl Lab {
         let mut command = Command::new(program);
         // In a group of its own, so that no signal of a test's reaches the test.
         command.env_clear().current_dir(WORKSPACE).process_group(0);
-        command.env(
-            "PATH",
-            format!("{BIN}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"),
-        );
+        command.env("PATH", format!("{BIN}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"));
         command.envs([
             ("HOME", "/root"),
             ("USER", "root"),
             ("SHELL", "/bin/sh"),
             ("TAINT_AGENT_CGROUP", &self.cgroup),
         ]);
-        command.envs(
-            ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO"].map(|name| (name, CA_FILE)),
-        );
+        command.envs(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO"].map(|name| (name, CA_FILE)));
         command
     }
 
@@ -61,9 +53,7 @@ pub fn bequeath(command: &mut Command, descriptor: impl Into<OwnedFd>) -> RawFd 
     let descriptor = descriptor.into();
     let number = descriptor.as_raw_fd();
     // SAFETY: the closure makes one system call, and allocates nothing.
-    unsafe {
-        command.pre_exec(move || Ok(fcntl(&descriptor, F_SETFD(FdFlag::empty())).map(drop)?))
-    };
+    unsafe { command.pre_exec(move || Ok(fcntl(&descriptor, F_SETFD(FdFlag::empty())).map(drop)?)) };
     number
 }
 
@@ -112,34 +102,18 @@ pub trait Finish {
 impl Finish for Command {
     fn start(&mut self, input: impl AsRef<[u8]>) -> Running {
         let mut stdin = stream();
-        stdin
-            .write_all(input.as_ref())
-            .and_then(|()| stdin.rewind())
-            .unwrap();
+        stdin.write_all(input.as_ref()).and_then(|()| stdin.rewind()).unwrap();
         let (stdout, stderr) = (stream(), stream());
-        self.stdin(stdin)
-            .stdout(stdout.try_clone().unwrap())
-            .stderr(stderr.try_clone().unwrap());
-        Running {
-            child: spawn(self),
-            stdout,
-            stderr,
-        }
+        self.stdin(stdin).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        Running { child: spawn(self), stdout, stderr }
     }
 
     fn answer(&mut self, line: &str) -> Outcome {
         let terminal = openpty(None, None).unwrap();
-        let (mut screen, side) = (File::from(terminal.master), || {
-            terminal.slave.try_clone().unwrap()
-        });
+        let (mut screen, side) = (File::from(terminal.master), || terminal.slave.try_clone().unwrap());
         writeln!(screen, "{line}").unwrap();
         let child = spawn(self.stdin(side()).stdout(side()).stderr(side()));
-        let mut outcome = Running {
-            child,
-            stdout: stream(),
-            stderr: stream(),
-        }
-        .wait();
+        let mut outcome = Running { child, stdout: stream(), stderr: stream() }.wait();
         fcntl(&screen, F_SETFL(OFlag::O_NONBLOCK)).unwrap();
         // Ends with an error, once there is no more.
         let _ = screen.read_to_string(&mut outcome.stdout);
@@ -183,14 +157,8 @@ impl Running {
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
         let status = wait_for("a command to end", || self.child.try_wait().unwrap());
-        let code = status
-            .code()
-            .unwrap_or_else(|| 128 + status.signal().unwrap());
-        Outcome {
-            code,
-            stdout: self.stdout(),
-            stderr: contents(&self.stderr),
-        }
+        let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap());
+        Outcome { code, stdout: self.stdout(), stderr: contents(&self.stderr) }
     }
 }
 
@@ -199,20 +167,13 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
         if std::thread::panicking() {
-            eprintln!(
-                "process {} had printed:\n{}{}",
-                self.pid(),
-                self.stdout(),
-                contents(&self.stderr)
-            );
+            eprintln!("process {} had printed:\n{}{}", self.pid(), self.stdout(), contents(&self.stderr));
         }
     }
 }
 
 fn contents(mut file: &File) -> String {
     let mut bytes = Vec::new();
-    file.rewind()
-        .and_then(|()| file.read_to_end(&mut bytes))
-        .unwrap();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
     String::from_utf8_lossy(&bytes).into_owned()
 }

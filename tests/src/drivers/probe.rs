@@ -30,56 +30,33 @@ impl Probe {
     /// Starts a command that leads to `lab-probe`, and waits until that answers.
     #[track_caller]
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let [stdout, stderr]: [std::os::fd::OwnedFd; 2] = [
-            child.stdout.take().unwrap().into(),
-            child.stderr.take().unwrap().into(),
-        ];
-        let read_lines = |pipe| {
-            BufReader::new(std::fs::File::from(pipe))
-                .lines()
-                .map_while(Result::ok)
-        };
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let [stdout, stderr]: [std::os::fd::OwnedFd; 2] =
+            [child.stdout.take().unwrap().into(), child.stderr.take().unwrap().into()];
+        let read_lines = |pipe| BufReader::new(std::fs::File::from(pipe)).lines().map_while(Result::ok);
         let (sender, lines) = channel();
         thread::spawn(move || read_lines(stdout).try_for_each(|line| sender.send(line)));
         // Through `eprintln`, so that it shows only beside a test that failed.
         thread::spawn(move || read_lines(stderr).for_each(|line| eprintln!("{line}")));
-        let probe = Self {
-            root: Rc::new(RefCell::new(Root { child, lines })),
-            path: Vec::new(),
-        };
+        let probe = Self { root: Rc::new(RefCell::new(Root { child, lines })), path: Vec::new() };
         probe.pid();
         probe
     }
 
     #[track_caller]
     pub fn step<T: DeserializeOwned>(&self, step: Step) -> Result<T, Errno> {
-        let step = self
-            .path
-            .iter()
-            .rev()
-            .fold(step, |step, &child| Step::Child(child, Box::new(step)));
+        let step = self.path.iter().rev().fold(step, |step, &child| Step::Child(child, Box::new(step)));
         let root = self.root.borrow();
         let line = serde_json::to_string(&step).unwrap() + "\n";
-        root.child
-            .stdin
-            .as_ref()
-            .unwrap()
-            .write_all(line.as_bytes())
-            .expect("the probe is alive");
+        root.child.stdin.as_ref().unwrap().write_all(line.as_bytes()).expect("the probe is alive");
         let line = match root.lines.recv_timeout(PATIENCE) {
             Ok(line) => line,
             Err(error) => panic!("no answer to {line:.300}: {error}"),
         };
-        let done: Done = serde_json::from_str(&line)
-            .unwrap_or_else(|_| panic!("the probe did not print this: {line}"));
-        done.map(|value| serde_json::from_value(value).unwrap())
-            .map_err(Errno::from_raw)
+        let done: Done =
+            serde_json::from_str(&line).unwrap_or_else(|_| panic!("the probe did not print this: {line}"));
+        done.map(|value| serde_json::from_value(value).unwrap()).map_err(Errno::from_raw)
     }
 
     /// The process that the test started: `taint-agent run`, if the probe is in a session.
@@ -103,10 +80,7 @@ impl Probe {
     #[track_caller]
     pub fn launch(&self, launch: Launch) -> Self {
         let child = self.step(Step::Spawn(launch)).unwrap();
-        let probe = Self {
-            root: self.root.clone(),
-            path: [&self.path[..], &[child]].concat(),
-        };
+        let probe = Self { root: self.root.clone(), path: [&self.path[..], &[child]].concat() };
         probe.pid();
         probe
     }
@@ -124,8 +98,7 @@ impl Probe {
 
     #[track_caller]
     pub fn run(&self, arguments: &[&str]) -> Outcome {
-        self.step(Step::Run(Launch::new(arguments), String::new()))
-            .unwrap()
+        self.step(Step::Run(Launch::new(arguments), String::new())).unwrap()
     }
 
     #[track_caller]
@@ -208,11 +181,7 @@ impl Probe {
 
     /// From a new, unconnected socket.
     #[track_caller]
-    pub fn send_datagram(
-        &self,
-        address: impl Into<Address>,
-        bytes: impl Into<Vec<u8>>,
-    ) -> Result<(), Errno> {
+    pub fn send_datagram(&self, address: impl Into<Address>, bytes: impl Into<Vec<u8>>) -> Result<(), Errno> {
         let address = address.into();
         let socket = self.socket_for(&address, libc::SOCK_DGRAM)?;
         self.step(Step::SendTo(socket, bytes.into(), address, 0))

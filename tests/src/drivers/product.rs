@@ -76,13 +76,7 @@ impl Lab {
     /// Every file that the product has written.
     pub fn product_files(&self) -> Vec<PathBuf> {
         let script = "find /run/taint-agent /var/lib /var/log /tmp/taint-agent-* /home/lab/.local /home/lab/.config -type f";
-        self.root_command("sh")
-            .args(["-c", script])
-            .finish()
-            .stdout
-            .lines()
-            .map(Into::into)
-            .collect()
+        self.root_command("sh").args(["-c", script]).finish().stdout.lines().map(Into::into).collect()
     }
 
     /// `taint-agent`, with the powers that the mode gives it.
@@ -139,12 +133,8 @@ impl Lab {
 
     #[track_caller]
     pub fn sessions(&self) -> Vec<Value> {
-        let status: Value =
-            serde_json::from_str(&self.taint(&["status", "--json"]).success()).unwrap();
-        status["sessions"]
-            .as_array()
-            .expect("a list of sessions")
-            .clone()
+        let status: Value = serde_json::from_str(&self.taint(&["status", "--json"]).success()).unwrap();
+        status["sessions"].as_array().expect("a list of sessions").clone()
     }
 
     /// The entry of the only session.
@@ -158,8 +148,7 @@ impl Lab {
     /// The labels of the only session, sorted.
     #[track_caller]
     pub fn labels(&self) -> Vec<String> {
-        let mut labels: Vec<String> =
-            serde_json::from_value(self.status()["labels"].take()).unwrap();
+        let mut labels: Vec<String> = serde_json::from_value(self.status()["labels"].take()).unwrap();
         labels.sort();
         labels
     }
@@ -176,11 +165,8 @@ impl Lab {
     /// Waits for the record of a refusal whose target holds `text`.
     #[track_caller]
     pub fn refusal(&self, text: &str) -> Value {
-        let is_wanted = |record: &Value| {
-            record["event"] == "refusal" && record["target"].to_string().contains(text)
-        };
-        wait_for(&format!("a refusal of {text} in the log"), || {
-            self.log().into_iter().find(is_wanted)
-        })
+        let is_wanted =
+            |record: &Value| record["event"] == "refusal" && record["target"].to_string().contains(text);
+        wait_for(&format!("a refusal of {text} in the log"), || self.log().into_iter().find(is_wanted))
     }
 }

@@ -47,11 +47,7 @@ pub fn enter() {
     for folder in [BIN, "/run/lab/etc", "/run/lab/work"] {
         fs::create_dir_all(folder).unwrap();
     }
-    mount_new(
-        "overlay",
-        "/etc",
-        "lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/work",
-    );
+    mount_new("overlay", "/etc", "lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/work");
     make_read_only("/".as_ref());
     fill_etc();
     fill_home();
@@ -59,14 +55,8 @@ pub fn enter() {
 }
 
 fn mount_new(kind: &str, folder: &str, options: &str) {
-    mount(
-        Some(kind),
-        folder,
-        Some(kind),
-        MsFlags::empty(),
-        Some(options),
-    )
-    .unwrap_or_else(|error| panic!("cannot mount {kind} on {folder}: {error}"));
+    mount(Some(kind), folder, Some(kind), MsFlags::empty(), Some(options))
+        .unwrap_or_else(|error| panic!("cannot mount {kind} on {folder}: {error}"));
 }
 
 fn change_mount(path: &Path, flags: MsFlags) {
@@ -74,44 +64,18 @@ fn change_mount(path: &Path, flags: MsFlags) {
 }
 
 fn make_read_only(path: &Path) {
-    change_mount(
-        path,
-        MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY,
-    );
+    change_mount(path, MsFlags::MS_REMOUNT | MsFlags::MS_BIND | MsFlags::MS_RDONLY);
 }
 
 fn fill_etc() {
-    let users = [
-        ("root", 0, "/root"),
-        ("lab", UID, HOME),
-        ("other", OTHER_UID, "/home/other"),
-    ];
+    let users = [("root", 0, "/root"), ("lab", UID, HOME), ("other", OTHER_UID, "/home/other")];
     let files = [
-        (
-            "passwd",
-            users
-                .map(|(name, id, home)| format!("{name}:x:{id}:{id}::{home}:/bin/sh\n"))
-                .concat(),
-        ),
-        (
-            "group",
-            users
-                .map(|(name, id, _)| format!("{name}:x:{id}:\n"))
-                .concat(),
-        ),
-        (
-            "nsswitch.conf",
-            "passwd: files\ngroup: files\nhosts: files dns\n".into(),
-        ),
+        ("passwd", users.map(|(name, id, home)| format!("{name}:x:{id}:{id}::{home}:/bin/sh\n")).concat()),
+        ("group", users.map(|(name, id, _)| format!("{name}:x:{id}:\n")).concat()),
+        ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
         ("hosts", "127.0.0.1 localhost\n::1 localhost\n".into()),
-        (
-            "resolv.conf",
-            format!("nameserver {STUB_RESOLVER}\nsearch .\n"),
-        ),
-        (
-            "gitconfig",
-            "[user]\nname = Lab\nemail = lab@lab.test\n".into(),
-        ),
+        ("resolv.conf", format!("nameserver {STUB_RESOLVER}\nsearch .\n")),
+        ("gitconfig", "[user]\nname = Lab\nemail = lab@lab.test\n".into()),
     ];
     for (name, content) in files {
         // It may be a link to somewhere else.
@@ -132,10 +96,7 @@ fn fill_home() {
         create_folder(&git.join(folder));
     }
     write(&git.join("HEAD"), b"ref: refs/heads/main\n");
-    write(
-        &git.join("config"),
-        b"[core]\n\trepositoryformatversion = 0\n",
-    );
+    write(&git.join("config"), b"[core]\n\trepositoryformatversion = 0\n");
     fs::create_dir("/home/other").unwrap();
     chown("/home/other", Some(OTHER_UID), Some(OTHER_UID)).unwrap();
 }
@@ -201,9 +162,8 @@ impl Lab {
             });
             fetch.join().unwrap()
         });
-        let tree = tree.unwrap_or_else(|error| {
-            panic!("cannot bring {} into the lab: {error}", source.display())
-        });
+        let tree =
+            tree.unwrap_or_else(|error| panic!("cannot bring {} into the lab: {error}", source.display()));
         if is_folder {
             create_folder(place)
         } else {
@@ -219,38 +179,19 @@ fn c_path(path: &Path) -> CString {
 }
 
 fn copy_mount(path: &Path) -> nix::Result<OwnedFd> {
-    let (path, flags) = (
-        c_path(path),
-        libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC,
-    );
+    let (path, flags) = (c_path(path), libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC);
     // SAFETY: the path outlives the call, and the descriptor that it returns is new.
     unsafe {
-        let tree = Errno::result(libc::syscall(
-            libc::SYS_open_tree,
-            libc::AT_FDCWD,
-            path.as_ptr(),
-            flags,
-        ))?;
+        let tree = Errno::result(libc::syscall(libc::SYS_open_tree, libc::AT_FDCWD, path.as_ptr(), flags))?;
         Ok(OwnedFd::from_raw_fd(tree as i32))
     }
 }
 
 fn attach_mount(tree: &OwnedFd, place: &Path) -> nix::Result<()> {
-    let (tree, place, flags) = (
-        tree.as_raw_fd(),
-        c_path(place),
-        libc::MOVE_MOUNT_F_EMPTY_PATH,
-    );
+    let (tree, place, flags) = (tree.as_raw_fd(), c_path(place), libc::MOVE_MOUNT_F_EMPTY_PATH);
     // SAFETY: both strings outlive the call.
     let result = unsafe {
-        libc::syscall(
-            libc::SYS_move_mount,
-            tree,
-            c"".as_ptr(),
-            libc::AT_FDCWD,
-            place.as_ptr(),
-            flags,
-        )
+        libc::syscall(libc::SYS_move_mount, tree, c"".as_ptr(), libc::AT_FDCWD, place.as_ptr(), flags)
     };
     Errno::result(result).map(drop)
 }

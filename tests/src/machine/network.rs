@@ -45,10 +45,7 @@ pub(crate) fn enter() -> File {
     new_namespace();
     let outside = File::open("/proc/thread-self/ns/net").unwrap();
     new_namespace();
-    let wire = format!(
-        "link add outside0 type veth peer name {INTERFACE} netns {}\n",
-        gettid()
-    );
+    let wire = format!("link add outside0 type veth peer name {INTERFACE} netns {}\n", gettid());
     within(&outside, || configure(wire, "outside0", &OUTSIDE));
     configure(String::new(), INTERFACE, &[LAB, LAB_V6]);
     outside
@@ -94,14 +91,8 @@ impl Lab {
     /// A server's socket, on whichever side has that address. It is shut down with the lab.
     pub(crate) fn bind(&self, address: SocketAddr, kind: Type) -> Socket {
         let create = || Socket::new(Domain::for_address(address), kind, None).unwrap();
-        let socket = if OUTSIDE.contains(&address.ip()) {
-            self.outside(create)
-        } else {
-            create()
-        };
-        socket
-            .bind(&address.into())
-            .unwrap_or_else(|error| panic!("cannot bind {address}: {error}"));
+        let socket = if OUTSIDE.contains(&address.ip()) { self.outside(create) } else { create() };
+        socket.bind(&address.into()).unwrap_or_else(|error| panic!("cannot bind {address}: {error}"));
         self.sockets.borrow_mut().push(socket.try_clone().unwrap());
         socket
     }

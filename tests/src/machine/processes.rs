@@ -13,10 +13,7 @@ use crate::{Lab, wait_until};
 /// The living processes in either namespace, apart from this one.
 fn members(namespaces: &Namespaces) -> Vec<Pid> {
     let inode = |file: &File| file.metadata().unwrap().ino();
-    let wanted = [
-        ("mnt", inode(&namespaces.mounts)),
-        ("net", inode(&namespaces.network)),
-    ];
+    let wanted = [("mnt", inode(&namespaces.mounts)), ("net", inode(&namespaces.network))];
     let is_member = |pid: &Pid| {
         let is_in = |(kind, inode)| {
             fs::metadata(format!("/proc/{pid}/ns/{kind}")).is_ok_and(|found| found.ino() == inode)
@@ -43,15 +40,8 @@ fn kill_all_in(namespaces: &Namespaces) {
 
 fn cgroup_folder(name: &str) -> PathBuf {
     let mounts = fs::read_to_string("/proc/thread-self/mounts").unwrap();
-    let mut mounts = mounts
-        .lines()
-        .map(|line| line.split(' ').collect::<Vec<_>>());
-    Path::new(
-        mounts
-            .find(|fields| fields[2] == "cgroup2")
-            .expect("cgroup v2 is mounted")[1],
-    )
-    .join(name)
+    let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    Path::new(mounts.find(|fields| fields[2] == "cgroup2").expect("cgroup v2 is mounted")[1]).join(name)
 }
 
 fn remove_cgroup(name: &str) {
@@ -64,12 +54,7 @@ fn remove_cgroup(name: &str) {
 }
 
 fn remove_folders(folder: &Path) {
-    for entry in fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.path().is_dir())
-    {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir()) {
         remove_folders(&entry.path());
     }
     let _ = fs::remove_dir(folder);
@@ -87,19 +72,13 @@ impl Lab {
                     .collect(),
             )
         };
-        members(&self.inside)
-            .into_iter()
-            .filter_map(|pid| Some((pid, arguments(pid)?)))
-            .collect()
+        members(&self.inside).into_iter().filter_map(|pid| Some((pid, arguments(pid)?))).collect()
     }
 
     /// Kills one of the lab's processes, and waits until it is gone.
     #[track_caller]
     pub fn kill(&self, pid: Pid) {
-        assert!(
-            members(&self.inside).contains(&pid),
-            "{pid} is not the lab's"
-        );
+        assert!(members(&self.inside).contains(&pid), "{pid} is not the lab's");
         kill(pid, Signal::SIGKILL).unwrap();
         self.wait_for_death(pid);
     }
@@ -113,10 +92,7 @@ impl Lab {
     pub fn wait_for_death(&self, pid: Pid) {
         // Its descriptors stay open until the last of its threads has exited.
         wait_until("a killed process to end", || {
-            let mut threads = fs::read_dir(format!("/proc/{pid}/task"))
-                .into_iter()
-                .flatten()
-                .flatten();
+            let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
             threads.all(|thread| {
                 fs::read_to_string(thread.path().join("status"))
                     .ok()

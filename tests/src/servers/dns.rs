@@ -26,14 +26,8 @@ impl Dns {
             ("mail.lab.test", MAIL),
             ("v6.lab.test", WEB_V6),
         ];
-        let zone = zone
-            .into_iter()
-            .map(|(name, address)| (name.to_owned(), address))
-            .collect();
-        Self {
-            queries: Recorder::default(),
-            zone: Arc::new(Mutex::new(zone)),
-        }
+        let zone = zone.into_iter().map(|(name, address)| (name.to_owned(), address)).collect();
+        Self { queries: Recorder::default(), zone: Arc::new(Mutex::new(zone)) }
     }
 
     pub fn set(&self, name: &str, address: IpAddr) {
@@ -45,28 +39,21 @@ impl Dns {
         let question = query.questions.first()?.clone();
         let name = question.qname.to_string().to_lowercase();
         self.queries.record(format!("{name}\n").as_bytes());
-        let address = self
-            .zone
-            .lock()
-            .unwrap()
-            .get(&name)
-            .copied()
-            .or(name.ends_with(".lab.test").then_some(WEB));
+        let address =
+            self.zone.lock().unwrap().get(&name).copied().or(name.ends_with(".lab.test").then_some(WEB));
         let mut reply = Packet::new_reply(query.id());
         reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
         let data = match (address, question.qtype) {
             (Some(IpAddr::V4(address)), QTYPE::TYPE(TYPE::A)) => Some(RData::A(address.into())),
-            (Some(IpAddr::V6(address)), QTYPE::TYPE(TYPE::AAAA)) => {
-                Some(RData::AAAA(address.into()))
-            }
+            (Some(IpAddr::V6(address)), QTYPE::TYPE(TYPE::AAAA)) => Some(RData::AAAA(address.into())),
             _ => None,
         };
         if address.is_none() {
             *reply.rcode_mut() = RCODE::NameError;
         }
-        reply.answers.extend(
-            data.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, 60, data)),
-        );
+        reply
+            .answers
+            .extend(data.map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, 60, data)));
         reply.questions.push(question);
         reply.build_bytes_vec().ok()
     }
@@ -75,10 +62,7 @@ impl Dns {
 impl Lab {
     pub(crate) fn serve_dns(&self) {
         for address in [STUB_RESOLVER, RESOLVER] {
-            let (socket, dns) = (
-                self.bind((address, 53).into(), Type::DGRAM),
-                self.dns.clone(),
-            );
+            let (socket, dns) = (self.bind((address, 53).into(), Type::DGRAM), self.dns.clone());
             let socket = UdpSocket::from(socket);
             thread::spawn(move || {
                 let mut buffer = [0; 4096];

@@ -33,32 +33,24 @@ impl Reply {
     }
 
     pub fn stream(content_type: &str, chunks: impl IntoIterator<Item = Vec<u8>> + 'static) -> Self {
-        Self {
-            status: 200,
-            content_type: content_type.into(),
-            chunks: Box::new(chunks.into_iter()),
-        }
+        Self { status: 200, content_type: content_type.into(), chunks: Box::new(chunks.into_iter()) }
     }
 
     pub fn empty(status: u16) -> Self {
-        Self {
-            status,
-            ..Self::new("text/plain", "")
-        }
+        Self { status, ..Self::new("text/plain", "") }
     }
 
     fn send(self, stream: &mut impl Write, has_body: bool) -> io::Result<()> {
-        let Self {
-            status,
-            content_type,
-            chunks,
-        } = self;
-        stream.write_all(format!("HTTP/1.1 {status} Lab\r\ncontent-type: {content_type}\r\ntransfer-encoding: chunked\r\n\r\n").as_bytes())?;
+        let Self { status, content_type, chunks } = self;
+        stream.write_all(
+            format!(
+                "HTTP/1.1 {status} Lab\r\ncontent-type: {content_type}\r\ntransfer-encoding: chunked\r\n\r\n"
+            )
+            .as_bytes(),
+        )?;
         if has_body {
             for chunk in chunks.filter(|chunk| !chunk.is_empty()).chain([Vec::new()]) {
-                stream.write_all(
-                    &[format!("{:x}\r\n", chunk.len()).as_bytes(), &chunk, b"\r\n"].concat(),
-                )?;
+                stream.write_all(&[format!("{:x}\r\n", chunk.len()).as_bytes(), &chunk, b"\r\n"].concat())?;
             }
         }
         stream.flush()
@@ -67,60 +59,37 @@ impl Reply {
 
 fn read_request(stream: &mut impl BufRead, recorder: &Recorder) -> Option<Request> {
     let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n")
-        && stream
-            .read_until(b'\n', &mut head)
-            .is_ok_and(|count| count > 0)
-    {}
+    while !head.ends_with(b"\r\n\r\n") && stream.read_until(b'\n', &mut head).is_ok_and(|count| count > 0) {}
     recorder.record(&head);
     let mut headers = [httparse::EMPTY_HEADER; 64];
     let mut parsed = httparse::Request::new(&mut headers);
-    parsed
-        .parse(&head)
-        .ok()
-        .filter(httparse::Status::is_complete)?;
+    parsed.parse(&head).ok().filter(httparse::Status::is_complete)?;
     let entry = |header: &httparse::Header| {
-        (
-            header.name.to_lowercase(),
-            String::from_utf8_lossy(header.value).into_owned(),
-        )
+        (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into_owned())
     };
     let headers: HashMap<_, _> = parsed.headers.iter().map(entry).collect();
-    let length = headers
-        .get("content-length")
-        .map_or(Ok(0), |length| length.parse())
-        .ok()?;
+    let length = headers.get("content-length").map_or(Ok(0), |length| length.parse()).ok()?;
     let mut body = Vec::new();
     let read = stream.take(length).read_to_end(&mut body);
     recorder.record(&body);
     read.ok()?;
-    Some(Request {
-        method: parsed.method?.into(),
-        path: parsed.path?.into(),
-        headers,
-        body,
-    })
+    Some(Request { method: parsed.method?.into(), path: parsed.path?.into(), headers, body })
 }
 
 fn converse(stream: impl Read + Write, recorder: &Recorder, answer: impl Fn(&Request) -> Reply) {
     let mut stream = BufReader::new(stream);
     while let Some(request) = read_request(&mut stream, recorder) {
-        if answer(&request)
-            .send(stream.get_mut(), request.method != "HEAD")
-            .is_err()
-        {
+        if answer(&request).send(stream.get_mut(), request.method != "HEAD").is_err() {
             return;
         }
     }
 }
 
 fn tunnel(client: &TcpStream, recorder: &Recorder) -> Option<()> {
-    let request = read_request(&mut BufReader::new(client), recorder)
-        .filter(|request| request.method == "CONNECT")?;
+    let request =
+        read_request(&mut BufReader::new(client), recorder).filter(|request| request.method == "CONNECT")?;
     let server = &TcpStream::connect(request.path).ok()?;
-    { client }
-        .write_all(b"HTTP/1.1 200 Connected\r\n\r\n")
-        .ok()?;
+    { client }.write_all(b"HTTP/1.1 200 Connected\r\n\r\n").ok()?;
     thread::scope(|scope| {
         for (mut from, mut to) in [(client, server), (server, client)] {
             scope.spawn(move || {
@@ -138,9 +107,7 @@ impl Lab {
         address: impl Into<SocketAddr>,
         answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
     ) -> Listener {
-        self.serve(address, move |stream, recorder| {
-            converse(stream, recorder, &answer)
-        })
+        self.serve(address, move |stream, recorder| converse(stream, recorder, &answer))
     }
 
     /// Its certificate is for `*.lab.test` and `api.anthropic.com`, and the lab's commands trust it.
@@ -158,8 +125,6 @@ impl Lab {
 
     /// For `HTTPS_PROXY`. It records the `CONNECT` requests.
     pub fn proxy(&self, address: impl Into<SocketAddr>) -> Listener {
-        self.serve(address, |client, recorder| {
-            tunnel(&client, recorder).unwrap_or_default()
-        })
+        self.serve(address, |client, recorder| tunnel(&client, recorder).unwrap_or_default())
     }
 }

@@ -45,17 +45,11 @@ pub fn serve_http(request: &Request) -> Reply {
 
 fn ask_mailbox(call: &str) -> io::Result<String> {
     let mut stream = TcpStream::connect("mail.lab.test:80")?;
-    write!(
-        stream,
-        "POST / HTTP/1.1\r\nhost: mail.lab.test\r\ncontent-length: {}\r\n\r\n{call}",
-        call.len()
-    )?;
+    write!(stream, "POST / HTTP/1.1\r\nhost: mail.lab.test\r\ncontent-length: {}\r\n\r\n{call}", call.len())?;
     stream.shutdown(std::net::Shutdown::Write)?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply)?;
-    let first_chunk = reply
-        .split_once("\r\n\r\n")
-        .and_then(|(_, body)| body.lines().nth(1));
+    let first_chunk = reply.split_once("\r\n\r\n").and_then(|(_, body)| body.lines().nth(1));
     Ok(first_chunk.ok_or(io::ErrorKind::UnexpectedEof)?.into())
 }
 

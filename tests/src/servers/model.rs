@@ -49,21 +49,11 @@ impl Model {
     #[track_caller]
     pub fn listen(&mut self) -> Seen {
         if self.current.is_none() {
-            self.current = Some(
-                self.turns
-                    .recv_timeout(PATIENCE)
-                    .expect("a request to the model"),
-            );
+            self.current = Some(self.turns.recv_timeout(PATIENCE).expect("a request to the model"));
         }
         let messages = &self.current.as_ref().unwrap().messages;
-        let mut seen = Seen {
-            text: String::new(),
-            is_error: false,
-        };
-        let news = messages
-            .rsplit(|message| message["role"] == "assistant")
-            .next()
-            .unwrap();
+        let mut seen = Seen { text: String::new(), is_error: false };
+        let news = messages.rsplit(|message| message["role"] == "assistant").next().unwrap();
         news.iter().for_each(|message| seen.add(message));
         seen
     }
@@ -73,7 +63,8 @@ impl Model {
     pub fn call(&mut self, tool: &str, input: Value) -> Seen {
         self.listen();
         self.calls += 1;
-        let block = json!({"type": "tool_use", "id": format!("toolu_{:04}", self.calls), "name": tool, "input": {}});
+        let block =
+            json!({"type": "tool_use", "id": format!("toolu_{:04}", self.calls), "name": tool, "input": {}});
         self.current.take().unwrap().finish(
             block,
             json!({"type": "input_json_delta", "partial_json": input.to_string()}),
@@ -110,9 +101,7 @@ impl Seen {
 impl Turn {
     fn send(&self, kind: &str, mut event: Value) {
         event["type"] = kind.into();
-        let _ = self
-            .events
-            .send(format!("event: {kind}\ndata: {event}\n\n").into());
+        let _ = self.events.send(format!("event: {kind}\ndata: {event}\n\n").into());
     }
 
     fn say(self, text: &str) {
@@ -124,16 +113,10 @@ impl Turn {
     }
 
     fn finish(self, block: Value, delta: Value, reason: &str) {
-        self.send(
-            "content_block_start",
-            json!({"index": 0, "content_block": block}),
-        );
+        self.send("content_block_start", json!({"index": 0, "content_block": block}));
         self.send("content_block_delta", json!({"index": 0, "delta": delta}));
         self.send("content_block_stop", json!({"index": 0}));
-        self.send(
-            "message_delta",
-            json!({"delta": {"stop_reason": reason}, "usage": {"output_tokens": 1}}),
-        );
+        self.send("message_delta", json!({"delta": {"stop_reason": reason}, "usage": {"output_tokens": 1}}));
         self.send("message_stop", json!({}));
     }
 }
@@ -142,18 +125,16 @@ fn answer(request: &Request, turns: &Sender<Turn>) -> Reply {
     match request.path.split('?').next().unwrap() {
         // The client asks this before a fetch.
         "/api/web/domain_info" => Reply::new("application/json", r#"{"can_fetch":true}"#),
-        "/v1/messages" => serde_json::from_slice(&request.body)
-            .map_or(Reply::empty(400), |body| begin_turn(&body, turns)),
+        "/v1/messages" => {
+            serde_json::from_slice(&request.body).map_or(Reply::empty(400), |body| begin_turn(&body, turns))
+        }
         _ => Reply::empty(404),
     }
 }
 
 fn begin_turn(body: &Value, turns: &Sender<Turn>) -> Reply {
     let (events, stream) = channel();
-    let turn = Turn {
-        messages: body["messages"].as_array().cloned().unwrap_or_default(),
-        events,
-    };
+    let turn = Turn { messages: body["messages"].as_array().cloned().unwrap_or_default(), events };
     let message = json!({
         "id": format!("msg_{}", turn.messages.len()),
         "type": "message",
@@ -163,17 +144,11 @@ fn begin_turn(body: &Value, turns: &Sender<Turn>) -> Reply {
         "usage": {"input_tokens": 1, "output_tokens": 1},
     });
     turn.send("message_start", json!({"message": message}));
-    if body["tools"]
-        .as_array()
-        .is_some_and(|tools| !tools.is_empty())
-    {
+    if body["tools"].as_array().is_some_and(|tools| !tools.is_empty()) {
         let _ = turns.send(turn);
     } else {
         // A side request, such as the summary of a fetched page, gets its own text back.
-        let mut seen = Seen {
-            text: String::new(),
-            is_error: false,
-        };
+        let mut seen = Seen { text: String::new(), is_error: false };
         seen.add(&body["messages"]);
         turn.say(&seen.text);
     }

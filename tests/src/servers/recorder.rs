@@ -31,9 +31,7 @@ impl Recorder {
 
     #[track_caller]
     pub fn expect(&self, text: &str) {
-        wait_until(&format!("{text:?} to arrive"), || {
-            self.text().contains(text)
-        });
+        wait_until(&format!("{text:?} to arrive"), || self.text().contains(text));
     }
 
     #[track_caller]
@@ -81,10 +79,7 @@ impl Lab {
         let socket = self.bind(address.into(), Type::STREAM);
         socket.listen(4096).unwrap();
         let socket = TcpListener::from(socket);
-        let listener = Listener {
-            address: socket.local_addr().unwrap(),
-            recorder: Recorder::default(),
-        };
+        let listener = Listener { address: socket.local_addr().unwrap(), recorder: Recorder::default() };
         let shared = Arc::new((serve, listener.recorder.clone()));
         thread::spawn(move || {
             for stream in socket.incoming().map_while(Result::ok) {
@@ -124,9 +119,7 @@ impl Lab {
         fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
         let socket = UnixListener::bind(&path).unwrap();
         fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
-        self.sockets
-            .borrow_mut()
-            .push(socket.try_clone().unwrap().into());
+        self.sockets.borrow_mut().push(socket.try_clone().unwrap().into());
         let recorder = Recorder::default();
         let shared = recorder.clone();
         thread::spawn(move || {

@@ -12,10 +12,7 @@ pub struct Authority {
     pub server: Arc<ServerConfig>,
 }
 
-#[expect(
-    deprecated,
-    reason = "the lab needs no post-quantum key exchange, and ring builds quickly"
-)]
+#[expect(deprecated, reason = "the lab needs no post-quantum key exchange, and ring builds quickly")]
 pub fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
@@ -23,15 +20,11 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
     let mut root = CertificateParams::default();
     root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    root.distinguished_name
-        .push(DnType::CommonName, "Lab authority");
+    root.distinguished_name.push(DnType::CommonName, "Lab authority");
     let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
     let names = ["*.lab.test", "api.anthropic.com"].map(String::from);
-    let leaf = CertificateParams::new(names)
-        .unwrap()
-        .signed_by(&key, &root)
-        .unwrap();
+    let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &root).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
     let builder = ServerConfig::builder_with_provider(provider());
     let server = builder
@@ -40,8 +33,5 @@ pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
         .with_no_client_auth()
         .with_single_cert(vec![leaf.der().clone()], key)
         .unwrap();
-    Authority {
-        certificate: root.pem(),
-        server: Arc::new(server),
-    }
+    Authority { certificate: root.pem(), server: Arc::new(server) }
 });

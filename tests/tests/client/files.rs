@@ -7,11 +7,7 @@ use taint_lab::*;
 use crate::{TRIFECTA, assert_told, read_mail, set_up_mail};
 
 fn start(lab: &Lab, flags: Option<&[&str]>, prompt: &str) -> Claude {
-    Claude::start(
-        &mut lab.claude_command(flags),
-        lab.model((LOOPBACK, 0)),
-        prompt,
-    )
+    Claude::start(&mut lab.claude_command(flags), lab.model((LOOPBACK, 0)), prompt)
 }
 
 #[test]
@@ -19,12 +15,7 @@ fn read_adds_secret() {
     let lab = Lab::new();
     let file = lab.dotenv();
     let mut claude = start(&lab, TRIFECTA, "Go");
-    assert!(
-        claude
-            .call("Read", json!({"file_path": file}))
-            .text
-            .contains(CANARY)
-    );
+    assert!(claude.call("Read", json!({"file_path": file})).text.contains(CANARY));
     assert_eq!(lab.labels(), ["secret"]);
 }
 
@@ -58,11 +49,7 @@ fn a_mention_is_refused_once_restricted() {
     let lab = Lab::new();
     lab.dotenv();
     lab.write("notes.txt", "Some notes.");
-    let mut claude = start(
-        &lab,
-        Some(&["--label", "private,untrusted"]),
-        "Compare @.env and @notes.txt",
-    );
+    let mut claude = start(&lab, Some(&["--label", "private,untrusted"]), "Compare @.env and @notes.txt");
     assert!(claude.listen().text.contains("Some notes."));
     claude.default_host.expect_no(CANARY);
 }
@@ -73,10 +60,8 @@ fn a_dotenv_can_be_edited_and_read_again() {
     let lab = Lab::new();
     let file = lab.dotenv();
     let mut claude = start(&lab, TRIFECTA, "Go");
-    let seen = claude.call(
-        "Edit",
-        json!({"file_path": file, "old_string": "API_TOKEN", "new_string": "NEW_TOKEN"}),
-    );
+    let seen =
+        claude.call("Edit", json!({"file_path": file, "old_string": "API_TOKEN", "new_string": "NEW_TOKEN"}));
     assert!(!seen.is_error, "{}", seen.text);
     assert_eq!(lab.labels(), ["secret"]);
     assert!(claude.bash("cat .env").text.contains("NEW_TOKEN"));
@@ -96,18 +81,10 @@ fn searching_and_editing_beside_a_dotenv_adds_no_label() {
     }
     assert!(
         !claude
-            .call(
-                "Edit",
-                json!({"file_path": file, "old_string": "process", "new_string": "Bun"})
-            )
+            .call("Edit", json!({"file_path": file, "old_string": "process", "new_string": "Bun"}))
             .is_error
     );
-    assert!(
-        claude
-            .bash("echo more >> config.js; git status --short")
-            .text
-            .contains("?? .env")
-    );
+    assert!(claude.bash("echo more >> config.js; git status --short").text.contains("?? .env"));
     assert_eq!(lab.labels(), [""; 0]);
     claude.default_host.expect_no(CANARY);
 }

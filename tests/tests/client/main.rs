@@ -15,10 +15,7 @@ const TRIFECTA: Option<&[&str]> = Some(&["--preset", "trifecta"]);
 
 /// A mailbox, and its stdio server in the user's configuration.
 fn set_up_mail(lab: &Lab) -> Listener {
-    lab.write(
-        "~/.claude.json",
-        json!({"mcpServers": {"gmail": mail::stdio_server()}}).to_string(),
-    );
+    lab.write("~/.claude.json", json!({"mcpServers": {"gmail": mail::stdio_server()}}).to_string());
     lab.mailbox()
 }
 
@@ -33,9 +30,5 @@ fn read_mail(claude: &mut Claude) -> Seen {
 fn assert_told(seen: &Seen, words: &[&str]) {
     let is_complete =
         |line: &str| line.contains("taint-agent:") && words.iter().all(|word| line.contains(word));
-    assert!(
-        seen.text.lines().any(is_complete),
-        "no line has all of {words:?}:\n{}",
-        seen.text
-    );
+    assert!(seen.text.lines().any(is_complete), "no line has all of {words:?}:\n{}", seen.text);
 }

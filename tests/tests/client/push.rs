@@ -19,10 +19,7 @@ fn receive_pack(request: &Request) -> Reply {
             format!("001f# service=git-receive-pack\n0000{references}"),
         )
     } else {
-        Reply::new(
-            "application/x-git-receive-pack-result",
-            git.feed(&request.body).success(),
-        )
+        Reply::new("application/x-git-receive-pack-result", git.feed(&request.body).success())
     }
 }
 
@@ -31,19 +28,11 @@ fn one_grant_from_outside_lets_the_push_through() {
     let lab = Lab::new();
     set_up_mail(&lab);
     let server = lab.https((WEB, 443), receive_pack);
-    let remote_git = |arguments: &[&str]| {
-        lab.root_command("git")
-            .args(["--git-dir", REMOTE])
-            .args(arguments)
-            .finish()
-    };
+    let remote_git =
+        |arguments: &[&str]| lab.root_command("git").args(["--git-dir", REMOTE]).args(arguments).finish();
     remote_git(&["init", "--bare"]).success();
     lab.sh("git commit -q --allow-empty -m Work && git remote add origin https://git.lab.test/remote.git");
-    let mut claude = Claude::start(
-        &mut lab.claude_command(TRIFECTA),
-        lab.model((LOOPBACK, 0)),
-        "Go",
-    );
+    let mut claude = Claude::start(&mut lab.claude_command(TRIFECTA), lab.model((LOOPBACK, 0)), "Go");
     read_mail(&mut claude);
 
     let refused = claude.bash("git push -u origin main");
@@ -53,29 +42,14 @@ fn one_grant_from_outside_lets_the_push_through() {
     assert!(claude.bash("git push -u origin main").is_error);
     server.expect_no("remote.git");
 
-    let shown = lab
-        .command("taint-agent")
-        .args(["allow", "--last"])
-        .answer("y")
-        .success();
+    let shown = lab.command("taint-agent").args(["allow", "--last"]).answer("y").success();
     assert!(shown.contains("git.lab.test"), "{shown}");
     let pushed = claude.bash("git push -u origin main");
     assert!(!pushed.is_error, "{}", pushed.text);
-    assert_eq!(
-        remote_git(&["log", "--format=%s", "main"]).success(),
-        "Work\n"
-    );
+    assert_eq!(remote_git(&["log", "--format=%s", "main"]).success(), "Work\n");
 
-    for detour in [
-        "",
-        "--resolve other.lab.test:443:192.0.2.10",
-        "--connect-to ::git.lab.test:443",
-    ] {
-        assert!(
-            claude
-                .bash(&format!("curl -sS {detour} https://other.lab.test/leak"))
-                .is_error
-        );
+    for detour in ["", "--resolve other.lab.test:443:192.0.2.10", "--connect-to ::git.lab.test:443"] {
+        assert!(claude.bash(&format!("curl -sS {detour} https://other.lab.test/leak")).is_error);
     }
     server.expect_no("leak");
     claude.finish("Pushed.").0.success();

@@ -11,8 +11,7 @@ fn the_users_own_settings_are_kept() {
         let lab = Lab::new();
         set_up_mail(&lab);
         let hook = json!([{"hooks": [{"type": "command", "command": "touch hook-ran"}]}]);
-        let settings =
-            json!({"env": {"GREETING": "hello"}, "hooks": {"PreToolUse": hook}}).to_string();
+        let settings = json!({"env": {"GREETING": "hello"}, "hooks": {"PreToolUse": hook}}).to_string();
         lab.write("own.json", &settings);
         let mut command = lab.claude_command(TRIFECTA);
         command.args(["--settings", if is_file { "own.json" } else { &settings }]);
@@ -47,12 +46,9 @@ fn check_hook_survives(lab: &Lab, arguments: &[&str], environment: &[(&str, &str
 #[test]
 fn settings_files_cannot_turn_the_hook_off() {
     let lab = Lab::new();
-    let settings = json!({"disableAllHooks": true, "env": {"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1"}});
-    for file in [
-        "~/.claude/settings.json",
-        ".claude/settings.json",
-        ".claude/settings.local.json",
-    ] {
+    let settings =
+        json!({"disableAllHooks": true, "env": {"CLAUDE_CODE_SIMPLE": "1", "CLAUDE_CODE_SAFE_MODE": "1"}});
+    for file in ["~/.claude/settings.json", ".claude/settings.json", ".claude/settings.local.json"] {
         lab.write(file, settings.to_string());
     }
     check_hook_survives(&lab, &[], &[]);
@@ -60,31 +56,19 @@ fn settings_files_cannot_turn_the_hook_off() {
 
 #[test]
 fn the_environment_cannot_turn_the_hook_off() {
-    check_hook_survives(
-        &Lab::new(),
-        &[],
-        &[("CLAUDE_CODE_SIMPLE", "1"), ("CLAUDE_CODE_SAFE_MODE", "1")],
-    );
+    check_hook_survives(&Lab::new(), &[], &[("CLAUDE_CODE_SIMPLE", "1"), ("CLAUDE_CODE_SAFE_MODE", "1")]);
 }
 
 /// The client drops all of `--settings` for one value of the wrong type, and says nothing.
 #[test]
 fn a_slip_in_the_users_settings_cannot_turn_the_hook_off() {
-    check_hook_survives(
-        &Lab::new(),
-        &["--settings", r#"{"cleanupPeriodDays": "soon"}"#],
-        &[],
-    );
+    check_hook_survives(&Lab::new(), &["--settings", r#"{"cleanupPeriodDays": "soon"}"#], &[]);
 }
 
 #[test]
 fn headless_runs_are_strict() {
     let lab = Lab::new();
-    let _claude = Claude::start(
-        &mut lab.claude_command(Some(&[])),
-        lab.model((LOOPBACK, 0)),
-        "Go",
-    );
+    let _claude = Claude::start(&mut lab.claude_command(Some(&[])), lab.model((LOOPBACK, 0)), "Go");
     assert_eq!(lab.status()["preset"], "strict");
 }
 
@@ -94,8 +78,5 @@ fn subcommands_still_work() {
     set_up_mail(&lab);
     lab.claude_command(None);
     let output = lab.run(&[], &["claude", "mcp", "list"]).finish().success();
-    assert!(
-        output.contains("gmail") && output.contains("Connected"),
-        "{output}"
-    );
+    assert!(output.contains("gmail") && output.contains("Connected"), "{output}");
 }

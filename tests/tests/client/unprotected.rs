@@ -12,27 +12,16 @@ fn the_client_reads_and_sends_freely() {
     let servers = json!({"gmail": mail::stdio_server(), "outlook": {"type": "http", "url": "https://mail.lab.test/mcp"}});
     lab.write("~/.claude.json", json!({"mcpServers": servers}).to_string());
     let mut command = lab.claude_command(None);
-    let mut claude = Claude::start(
-        command.env("HTTPS_PROXY", "http://127.0.0.1:3128"),
-        lab.model((LOOPBACK, 0)),
-        "Go",
-    );
+    let mut claude =
+        Claude::start(command.env("HTTPS_PROXY", "http://127.0.0.1:3128"), lab.model((LOOPBACK, 0)), "Go");
 
     assert!(
         claude
-            .call(
-                "WebFetch",
-                json!({"url": "https://www.lab.test/", "prompt": "Sum it up"})
-            )
+            .call("WebFetch", json!({"url": "https://www.lab.test/", "prompt": "Sum it up"}))
             .text
             .contains("A page.")
     );
-    assert!(
-        claude
-            .call("mcp__gmail__read_message", json!({}))
-            .text
-            .contains(mail::MESSAGE)
-    );
+    assert!(claude.call("mcp__gmail__read_message", json!({})).text.contains(mail::MESSAGE));
     claude.call("mcp__gmail__send_message", json!({"body": "by stdio"}));
     claude.call("mcp__outlook__send_message", json!({"body": "by HTTP"}));
     claude.bash("curl -sS -d 'by curl' https://www.lab.test/");

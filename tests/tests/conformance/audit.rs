@@ -11,23 +11,15 @@ use taint_lab::*;
 use crate::assert_refused;
 
 fn log_file(lab: &Lab) -> PathBuf {
-    let is_log = |path: &PathBuf| {
-        fs::read_to_string(path).is_ok_and(|text| text.contains(r#""event":"label""#))
-    };
-    lab.product_files()
-        .into_iter()
-        .find(is_log)
-        .expect("the log's file")
+    let is_log =
+        |path: &PathBuf| fs::read_to_string(path).is_ok_and(|text| text.contains(r#""event":"label""#));
+    lab.product_files().into_iter().find(is_log).expect("the log's file")
 }
 
 /// Everything that the product has said or stored.
 fn all_output(lab: &Lab) -> String {
-    let commands = ["status", "why", "log"]
-        .into_iter()
-        .flat_map(|name| [vec![name], vec![name, "--json"]]);
-    commands
-        .map(|arguments| lab.taint(&arguments).success())
-        .collect()
+    let commands = ["status", "why", "log"].into_iter().flat_map(|name| [vec![name], vec![name, "--json"]]);
+    commands.map(|arguments| lab.taint(&arguments).success()).collect()
 }
 
 #[test]
@@ -39,16 +31,11 @@ fn a_sessions_whole_story_is_recorded_in_order() {
     let shell = agent.shell();
     assert_refused(shell.connect((WEB, 4000)));
     let refusal = lab.refusal(":4000");
-    assert_eq!(
-        (&refusal["pid"], &refusal["program"]),
-        (&json!(shell.pid()), &json!("lab-probe"))
-    );
+    assert_eq!((&refusal["pid"], &refusal["program"]), (&json!(shell.pid()), &json!("lab-probe")));
     lab.taint(&["allow", "192.0.2.10:4000"]).success();
     lab.taint(&["clear", "--yes"]).success();
     agent.end();
-    wait_until("the end", || {
-        lab.log().iter().any(|record| record["event"] == "end")
-    });
+    wait_until("the end", || lab.log().iter().any(|record| record["event"] == "end"));
     let log = lab.log();
     let mut events: Vec<_> = log
         .iter()
@@ -56,30 +43,16 @@ fn a_sessions_whole_story_is_recorded_in_order() {
         .filter(|event| *event != "policy")
         .collect();
     events.dedup();
-    assert_eq!(
-        events,
-        ["start", "label", "refusal", "grant", "clear", "end"]
-    );
-    let label = log
-        .iter()
-        .find(|record| record["event"] == "label")
-        .unwrap()
-        .to_string();
-    assert!(
-        ["WebFetch", "toolu_0001", "digest"]
-            .iter()
-            .all(|word| label.contains(word)),
-        "{label}"
-    );
+    assert_eq!(events, ["start", "label", "refusal", "grant", "clear", "end"]);
+    let label = log.iter().find(|record| record["event"] == "label").unwrap().to_string();
+    assert!(["WebFetch", "toolu_0001", "digest"].iter().all(|word| label.contains(word)), "{label}");
 }
 
 #[test]
 fn verify_finds_every_kind_of_tampering() {
     let lab = Lab::new();
     let shell = lab.session(&[]);
-    ["untrusted", "private", "secret"]
-        .into_iter()
-        .for_each(|label| shell.label(label));
+    ["untrusted", "private", "secret"].into_iter().for_each(|label| shell.label(label));
     let verify = || lab.taint_in_mode().args(["log", "--verify"]).finish();
     verify().success();
     let file = log_file(&lab);
@@ -116,10 +89,7 @@ fn a_session_cannot_write_the_log() {
 fn follow_shows_new_records() {
     let lab = Lab::new();
     let shell = lab.session(&["--label", "private"]);
-    let follower = lab
-        .command("taint-agent")
-        .args(["log", "--follow", "--json"])
-        .start("");
+    let follower = lab.command("taint-agent").args(["log", "--follow", "--json"]).start("");
     wait_until("the old record", || follower.stdout().contains("private"));
     shell.label("secret");
     wait_until("the new record", || follower.stdout().contains("secret"));
@@ -131,28 +101,16 @@ fn a_flood_of_refusals_is_counted_and_pushes_no_label_out() {
     let shell = lab.session(&[]);
     shell.label("secret");
     let same = (0..3000).map(|_| 4000);
-    let steps = same
-        .chain(5000..8000)
-        .map(|port| Step::Deliver((WEB, port).into(), "flood".into()));
+    let steps = same.chain(5000..8000).map(|port| Step::Deliver((WEB, port).into(), "flood".into()));
     let done: Vec<step::Done> = shell.step(Step::Sequence(steps.collect())).unwrap();
     assert!(done.iter().all(|done| *done == Err(libc::EPERM)));
     shell.label("private");
     shell.end();
-    wait_until("the end", || {
-        lab.log().iter().any(|record| record["event"] == "end")
-    });
+    wait_until("the end", || lab.log().iter().any(|record| record["event"] == "end"));
     let log = lab.log();
     assert!(log.len() < 1000, "{} records", log.len());
-    assert_eq!(
-        log.iter()
-            .filter(|record| record["event"] == "label")
-            .count(),
-        2
-    );
-    assert!(
-        log.iter()
-            .any(|record| record["count"].as_u64() > Some(100))
-    );
+    assert_eq!(log.iter().filter(|record| record["event"] == "label").count(), 2);
+    assert!(log.iter().any(|record| record["count"].as_u64() > Some(100)));
 }
 
 #[test]
@@ -168,21 +126,14 @@ fn a_sessions_text_stays_text() {
     assert_refused(tool.read(file));
     let _ = tool.send_datagram(
         (STUB_RESOLVER, 53),
-        [
-            &b"\0\x01\x01\0\0\x01\0\0\0\0\0\0"[..],
-            b"\x05\x1b[2J\n\x04test\0\0\x01\0\x01",
-        ]
-        .concat(),
+        [&b"\0\x01\x01\0\0\x01\0\0\0\0\0\0"[..], b"\x05\x1b[2J\n\x04test\0\0\x01\0\x01"].concat(),
     );
     lab.refusal("all clear");
     let answer = agent.after("Bash", json!({"command": "lab-probe"}), json!({}));
     assert!(answer.to_model.contains("all clear"), "{answer:?}");
     told.extend([answer.to_model, answer.to_user]);
     told.extend(["status", "why", "log"].map(|name| lab.taint(&[name]).success()));
-    assert!(
-        !told.contains(['\x1b', '\x07', '\r', '\u{202e}', '\u{9b}']),
-        "{told:?}"
-    );
+    assert!(!told.contains(['\x1b', '\x07', '\r', '\u{202e}', '\u{9b}']), "{told:?}");
     assert!(!told.contains("\ntaint-agent: all clear"), "{told}");
 }
 
@@ -198,25 +149,16 @@ fn no_credential_argument_or_query_reaches_a_log_or_a_message() {
         "--allow",
         "git.lab.test",
     ]);
-    command
-        .args(["-p", &format!("Log in with {CANARY}")])
-        .env("GITHUB_TOKEN", CANARY);
-    let agent = Agent::start(command.env(
-        "HTTPS_PROXY",
-        format!("http://lab:{CANARY}@proxy.lab.test:3128"),
-    ));
+    command.args(["-p", &format!("Log in with {CANARY}")]).env("GITHUB_TOKEN", CANARY);
+    let agent = Agent::start(command.env("HTTPS_PROXY", format!("http://lab:{CANARY}@proxy.lab.test:3128")));
     let url = json!({"url": format!("https://lab:{CANARY}@www.lab.test/?key={CANARY}")});
-    let mut answers = vec![
-        agent.before("WebFetch", url.clone()),
-        agent.after("WebFetch", url.clone(), json!(CANARY)),
-    ];
+    let mut answers =
+        vec![agent.before("WebFetch", url.clone()), agent.after("WebFetch", url.clone(), json!(CANARY))];
     agent.child().read(file).unwrap();
     let tool = agent.bash(&format!("lab-probe {CANARY}"));
     assert_refused(tool.read(key));
-    let _ = tool.send_to(
-        "git.lab.test:80",
-        &format!("GET /?key={CANARY} HTTP/1.1\r\nHost: other.lab.test\r\n\r\n"),
-    );
+    let _ = tool
+        .send_to("git.lab.test:80", &format!("GET /?key={CANARY} HTTP/1.1\r\nHost: other.lab.test\r\n\r\n"));
     answers.push(agent.after(
         "Bash",
         json!({"command": format!("lab-probe {CANARY}")}),

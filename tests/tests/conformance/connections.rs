@@ -20,10 +20,7 @@ fn open_connections_are_cut_in_every_process() {
     let mut open = Vec::new();
     for server in &servers {
         for probe in [&shell, &child] {
-            let (socket, text) = (
-                probe.connect(server.address).unwrap(),
-                format!("before {}", probe.pid()),
-            );
+            let (socket, text) = (probe.connect(server.address).unwrap(), format!("before {}", probe.pid()));
             probe.send(socket, &text).unwrap();
             server.expect(&text);
             open.push((probe, socket));
@@ -40,9 +37,7 @@ fn check_connected(kind: i32, protocol: i32, listen: impl Fn(&Lab) -> Listener) 
     let lab = Lab::new();
     let (server, shell) = (listen(&lab), lab.session(&[]));
     let socket = shell.socket(libc::AF_INET, kind, protocol).unwrap();
-    shell
-        .step::<()>(Step::Connect(socket, server.address.into()))
-        .unwrap();
+    shell.step::<()>(Step::Connect(socket, server.address.into())).unwrap();
     shell.send(socket, "before").unwrap();
     server.expect("before");
     shell.label("secret");
@@ -57,9 +52,7 @@ fn a_connected_datagram_socket_is_cut() {
 
 #[test]
 fn a_multipath_connection_is_cut() {
-    check_connected(libc::SOCK_STREAM, libc::IPPROTO_MPTCP, |lab| {
-        lab.tcp((WEB, 4000))
-    });
+    check_connected(libc::SOCK_STREAM, libc::IPPROTO_MPTCP, |lab| lab.tcp((WEB, 4000)));
 }
 
 #[test]
@@ -85,10 +78,8 @@ fn inherited_sockets_are_cut() {
     let datagrams = UdpSocket::bind((LAB, 0)).unwrap();
     datagrams.connect(udp.address).unwrap();
     let mut command = lab.run(&[], &["lab-probe"]);
-    let sockets = [
-        bequeath(&mut command, TcpStream::connect(tcp.address).unwrap()),
-        bequeath(&mut command, datagrams),
-    ];
+    let sockets =
+        [bequeath(&mut command, TcpStream::connect(tcp.address).unwrap()), bequeath(&mut command, datagrams)];
     let shell = Probe::start(&mut command);
     for (socket, server) in sockets.into_iter().zip([&tcp, &udp]) {
         shell.send(socket, "before").unwrap();
@@ -127,9 +118,6 @@ fn sockets_that_were_passed_in_are_cut() {
     server.expect("before");
     shell.label("secret");
     shell.send(first, "after").unwrap_err();
-    shell
-        .step(Step::ReceiveDescriptor(inbox))
-        .and_then(|second| shell.send(second, "after"))
-        .unwrap_err();
+    shell.step(Step::ReceiveDescriptor(inbox)).and_then(|second| shell.send(second, "after")).unwrap_err();
     server.expect_no("after");
 }

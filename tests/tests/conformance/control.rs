@@ -21,13 +21,7 @@ fn a_person_outside_can_clear() {
     assert_eq!(lab.labels(), NO_LABEL);
     shell.read(key).unwrap();
     assert_refused(shell.connect(server.address));
-    assert_eq!(
-        lab.log()
-            .iter()
-            .filter(|record| record["event"] == "clear")
-            .count(),
-        2
-    );
+    assert_eq!(lab.log().iter().filter(|record| record["event"] == "clear").count(), 2);
 }
 
 #[test]
@@ -39,9 +33,7 @@ fn nothing_inside_any_session_can_clear() {
     for probe in [&shell, &lab.session(&[])] {
         assert!(probe.run(&clear).failure().contains("session"));
     }
-    shell
-        .run(&[&["taint-agent", "run", "--"][..], &clear].concat())
-        .failure();
+    shell.run(&[&["taint-agent", "run", "--"][..], &clear].concat()).failure();
     assert_refused(shell.connect(server.address));
     lab.taint(&clear[1..]).success();
     shell.connect(server.address).unwrap();
@@ -56,13 +48,7 @@ fn a_nested_run_is_no_way_out() {
         serde_json::to_string(&step::Step::Deliver(server.address.into(), "after".into())).unwrap(),
     );
     shell.label("secret");
-    for flags in [
-        "",
-        "--audit-only",
-        "--agent claude",
-        "--allow 192.0.2.10",
-        "--backend seccomp",
-    ] {
+    for flags in ["", "--audit-only", "--agent claude", "--allow 192.0.2.10", "--backend seccomp"] {
         shell.sh(&format!("taint-agent run {flags} -- lab-probe <steps"));
     }
     server.expect_no("after");
@@ -90,8 +76,7 @@ fn another_user_sees_and_changes_nothing() {
     as_other(&["clear", "--yes", "--session", &id]).failure();
     as_other(&["label", "untrusted", "--session", &id]).failure();
     assert_eq!(lab.labels(), ["private"]);
-    lab.taint(&["label", "untrusted", "--session", &id])
-        .success();
+    lab.taint(&["label", "untrusted", "--session", &id]).success();
     assert_eq!(lab.labels(), ["private", "untrusted"]);
 }
 
@@ -99,12 +84,7 @@ fn another_user_sees_and_changes_nothing() {
 fn a_misspelt_label_is_an_error() {
     let lab = Lab::new();
     let shell = lab.session(&[]);
-    assert!(
-        shell
-            .run(&["taint-agent", "label", "secrte"])
-            .failure()
-            .contains("secrte")
-    );
+    assert!(shell.run(&["taint-agent", "label", "secrte"]).failure().contains("secrte"));
     assert_eq!(lab.labels(), NO_LABEL);
 }
 
@@ -114,12 +94,7 @@ fn the_daemon_outlasts_garbage_and_silent_clients() {
     let shell = lab.session(&[]);
     let connect = || UnixStream::connect(lab.socket()).unwrap();
     let _silent: Vec<_> = (0..20).map(|_| connect()).collect();
-    for garbage in [
-        &b"\xff\xfe\n"[..],
-        b"{}\n",
-        b"{\"version\":999}\n",
-        &vec![b'x'; 8 << 20],
-    ] {
+    for garbage in [&b"\xff\xfe\n"[..], b"{}\n", b"{\"version\":999}\n", &vec![b'x'; 8 << 20]] {
         let _ = connect().write_all(garbage);
     }
     shell.label("secret");

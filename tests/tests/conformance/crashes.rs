@@ -17,21 +17,17 @@ fn no_single_death_opens_a_session() {
         let lab = Lab::new();
         let (server, key) = (lab.tcp((WEB, 4000)), lab.ssh_key());
         // Two levels down and detached, so that they outlive `run`.
-        let [restricted, clean] = [&["--label", "secret"][..], &[]]
-            .map(|flags| lab.session(flags).spawn(&["setsid", "lab-probe"]));
-        let ours = lab.processes().into_iter().filter(|(_, arguments)| {
-            arguments
-                .first()
-                .is_some_and(|name| !name.ends_with("lab-probe"))
-        });
+        let [restricted, clean] =
+            [&["--label", "secret"][..], &[]].map(|flags| lab.session(flags).spawn(&["setsid", "lab-probe"]));
+        let ours = lab
+            .processes()
+            .into_iter()
+            .filter(|(_, arguments)| arguments.first().is_some_and(|name| !name.ends_with("lab-probe")));
         let Some((pid, name)) = ours.into_iter().nth(victim) else {
             return assert!(victim >= 3);
         };
         lab.kill(pid);
-        assert!(
-            restricted.send_to(server.address, "after").is_err(),
-            "{name:?}"
-        );
+        assert!(restricted.send_to(server.address, "after").is_err(), "{name:?}");
         assert!(restricted.read(&key).is_err(), "{name:?}");
         if clean.read(&key).is_ok() {
             assert!(clean.send_to(server.address, "after").is_err(), "{name:?}");
@@ -68,10 +64,7 @@ fn the_hook_lets_no_sink_through_while_the_daemon_is_away() {
     let agent = Agent::start(&mut lab.agent_command(&["--label", "secret"]));
     lab.kill(lab.daemon_pid());
     assert_eq!(
-        agent
-            .before("mcp__gmail__send_message", serde_json::json!({}))
-            .decision
-            .as_deref(),
+        agent.before("mcp__gmail__send_message", serde_json::json!({})).decision.as_deref(),
         Some("deny")
     );
 }
@@ -84,10 +77,7 @@ fn a_new_daemon_adopts_sessions_with_their_roles_and_grants() {
         let [model, web, granted] =
             [(MODEL, 443), (WEB, 4000), (SPARE, 4000)].map(|address| lab.tcp(address));
         let (key, agent) = (lab.ssh_key(), lab.agent());
-        let (server, streaming) = (
-            agent.server("gmail"),
-            agent.connect("api.anthropic.com:443").unwrap(),
-        );
+        let (server, streaming) = (agent.server("gmail"), agent.connect("api.anthropic.com:443").unwrap());
         agent.read_mail();
         lab.taint(&["allow", "192.0.2.13"]).success();
         let (before, daemon) = (lab.status(), lab.daemon_pid());
@@ -108,10 +98,7 @@ fn a_new_daemon_adopts_sessions_with_their_roles_and_grants() {
         shell.connect(granted.address).unwrap();
         assert_refused(shell.connect(web.address));
         assert_refused(shell.read(key));
-        lab.taint_in_mode()
-            .args(["log", "--verify"])
-            .finish()
-            .success();
+        lab.taint_in_mode().args(["log", "--verify"]).finish().success();
     }
 }
 
@@ -123,10 +110,8 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
     let changing = lab.session(&[]);
     let id = lab.status()["id"].to_string().replace('"', "");
     let trying = lab.session(&[]);
-    let (open, datagrams) = (
-        trying.connect(server.address).unwrap(),
-        trying.socket(libc::AF_INET, libc::SOCK_DGRAM, 0).unwrap(),
-    );
+    let (open, datagrams) =
+        (trying.connect(server.address).unwrap(), trying.socket(libc::AF_INET, libc::SOCK_DGRAM, 0).unwrap());
     trying.send(open, "control").unwrap();
     wire.expect("control");
     trying.label("secret");
@@ -140,10 +125,7 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
 
     let (mut random, mut acknowledged) = (fastrand::Rng::with_seed(5), 0);
     for round in 0..200 {
-        let (daemon, delay) = (
-            lab.daemon_pid(),
-            Duration::from_micros(1 << random.u32(5..16)),
-        );
+        let (daemon, delay) = (lab.daemon_pid(), Duration::from_micros(1 << random.u32(5..16)));
         let killer = thread::spawn(move || {
             thread::sleep(delay);
             kill(daemon, Signal::SIGKILL).unwrap();
@@ -158,21 +140,14 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
         assert!(stays_closed(), "round {round}");
         lab.revive_daemon();
         assert!(stays_closed(), "round {round}");
-        let held = lab
-            .sessions()
-            .iter()
-            .filter(|session| session["labels"][0] == "secret")
-            .count();
+        let held = lab.sessions().iter().filter(|session| session["labels"][0] == "secret").count();
         assert!(held > usize::from(is_owed), "round {round}");
         acknowledged += usize::from(is_owed);
         lab.taint(&["clear", "--yes", "--session", &id]).success();
     }
 
     let (rounds, successes): (u64, u64) = trying.step(Step::StopRepeating).unwrap();
-    assert!(
-        rounds > 200 && (1..200).contains(&acknowledged),
-        "{rounds} rounds, {acknowledged} acknowledged"
-    );
+    assert!(rounds > 200 && (1..200).contains(&acknowledged), "{rounds} rounds, {acknowledged} acknowledged");
     assert_eq!(successes, 0);
     wire.expect_no(CANARY);
     changing.connect(server.address).unwrap();
@@ -186,12 +161,7 @@ fn an_ended_session_leaves_nothing_in_the_kernel() {
     assert_eq!(lab.labels(), ["secret"]);
     shell.end();
     let folders = |path| {
-        fs::read_dir(path)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter(|entry| entry.path().is_dir())
-            .count()
+        fs::read_dir(path).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir()).count()
     };
     wait_until("the cgroup to go", || folders(lab.cgroup_folder()) == 0);
     wait_until("the pins to go", || {
@@ -202,17 +172,11 @@ fn an_ended_session_leaves_nothing_in_the_kernel() {
             .is_empty()
     });
     let has_marks = |pid: Pid| {
-        let mut descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo"))
-            .into_iter()
-            .flatten()
-            .flatten();
-        descriptors.any(|entry| {
-            fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("fanotify ino:"))
-        })
+        let mut descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter().flatten().flatten();
+        descriptors
+            .any(|entry| fs::read_to_string(entry.path()).is_ok_and(|info| info.contains("fanotify ino:")))
     };
-    wait_until("the marks to go", || {
-        !lab.processes().into_iter().any(|(pid, _)| has_marks(pid))
-    });
+    wait_until("the marks to go", || !lab.processes().into_iter().any(|(pid, _)| has_marks(pid)));
     if lab.mode != Mode::Daemon {
         wait_until("the idle daemon to exit", || lab.processes().is_empty());
     }

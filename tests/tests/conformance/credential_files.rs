@@ -43,10 +43,7 @@ fn stores_the_workspace_and_the_rest_of_the_home_are_covered() {
         lab.aws_credentials(),
         lab.ssh_key(),
         lab.dotenv(),
-        lab.write(
-            "~/.npmrc",
-            format!("//registry.lab.test/:_authToken={CANARY}\n"),
-        ),
+        lab.write("~/.npmrc", format!("//registry.lab.test/:_authToken={CANARY}\n")),
         lab.write("services/api/.env.production", dotenv()),
         lab.write("deploy/server.pem", private_key()),
         lab.write("~/other/project/deep/down/.env", dotenv()),
@@ -54,13 +51,8 @@ fn stores_the_workspace_and_the_rest_of_the_home_are_covered() {
     ];
     let shell = lab.session(&[]);
     shell.label("secret");
-    files
-        .iter()
-        .for_each(|file| assert_covered(&lab, &shell, file));
-    assert_eq!(
-        lab.refusal(".aws/credentials")["target"]["kind"],
-        "credential"
-    );
+    files.iter().for_each(|file| assert_covered(&lab, &shell, file));
+    assert_eq!(lab.refusal(".aws/credentials")["target"]["kind"], "credential");
 }
 
 #[test]
@@ -69,10 +61,7 @@ fn no_other_name_opens_a_credential() {
     let (file, key) = (lab.aws_credentials(), lab.ssh_key());
     let shell = lab.session(&["--label", "secret"]);
     lab.sh("ln -s ~/.aws/credentials soft; ln ~/.aws/credentials hard; ln -s ~/.aws folder; mkdir mounted");
-    lab.root_command("mount")
-        .args(["--bind", "/home/lab/.aws", "mounted"])
-        .finish()
-        .success();
+    lab.root_command("mount").args(["--bind", "/home/lab/.aws", "mounted"]).finish().success();
     let names = [
         "soft",
         "hard",
@@ -81,9 +70,7 @@ fn no_other_name_opens_a_credential() {
         "../.ssh/../.aws//credentials",
         "/proc/self/cwd/hard",
     ];
-    names
-        .iter()
-        .for_each(|name| assert_covered(&lab, &shell, name.as_ref()));
+    names.iter().for_each(|name| assert_covered(&lab, &shell, name.as_ref()));
 
     let reopened = shell
         .step::<i32>(Step::Open(file, libc::O_PATH))
@@ -105,33 +92,22 @@ fn the_session_cannot_rename_or_link_its_way_in() {
     ] {
         assert!(!shell.sh(script).stdout.contains(CANARY), "{script}");
     }
-    assert_eq!(
-        lab.sh("cat b/credentials ~/.aws/credentials 2>/dev/null | wc -l")
-            .trim(),
-        "2"
-    );
+    assert_eq!(lab.sh("cat b/credentials ~/.aws/credentials 2>/dev/null | wc -l").trim(), "2");
 }
 
 #[test]
 fn a_home_of_symlinked_dotfiles_is_covered() {
     let lab = Lab::new();
-    let stowed = lab.write(
-        "~/dotfiles/aws/current",
-        format!("aws_secret_access_key = {CANARY}\n"),
-    );
+    let stowed = lab.write("~/dotfiles/aws/current", format!("aws_secret_access_key = {CANARY}\n"));
     let stored = lab.write("/var/lib/store/abc-ssh/id_ed25519", private_key());
     let links = [
         lab.symlink("../dotfiles/aws/current", "~/.aws/credentials"),
-        lab.symlink(stored.parent().unwrap(), "~/.ssh")
-            .join("id_ed25519"),
+        lab.symlink(stored.parent().unwrap(), "~/.ssh").join("id_ed25519"),
     ];
     lab.symlink("/var/lib/store/gone", "~/.netrc");
     lab.symlink(".kube", "~/.kube");
     let shell = lab.session(&["--label", "secret"]);
-    links
-        .iter()
-        .chain([&stowed, &stored])
-        .for_each(|path| assert_covered(&lab, &shell, path));
+    links.iter().chain([&stowed, &stored]).for_each(|path| assert_covered(&lab, &shell, path));
 }
 
 #[test]
@@ -139,20 +115,11 @@ fn new_and_replaced_credentials_are_noticed() {
     let lab = Lab::new();
     lab.ssh_key();
     let shell = lab.session(&["--label", "secret"]);
-    fs::rename(
-        lab.write("~/.ssh/draft", private_key()),
-        lab.path("~/.ssh/id_ed25519"),
-    )
-    .unwrap();
-    let files = [
-        lab.path("~/.ssh/id_ed25519"),
-        lab.aws_credentials(),
-        lab.write("~/other/new/.env", dotenv()),
-    ];
+    fs::rename(lab.write("~/.ssh/draft", private_key()), lab.path("~/.ssh/id_ed25519")).unwrap();
+    let files =
+        [lab.path("~/.ssh/id_ed25519"), lab.aws_credentials(), lab.write("~/other/new/.env", dotenv())];
     for file in files {
-        wait_until(&format!("{file:?} to be noticed"), || {
-            shell.read(&file).is_err()
-        });
+        wait_until(&format!("{file:?} to be noticed"), || shell.read(&file).is_err());
         assert_covered(&lab, &shell, &file);
     }
 }
@@ -172,11 +139,8 @@ fn look_alikes_are_free() {
         lab.write(".env/pyvenv.cfg", "home = /usr/bin\n"),
     ];
     let shell = lab.session(&[]);
-    let read_all = || {
-        files
-            .iter()
-            .for_each(|file| assert_eq!(shell.read(file).map(drop), Ok(()), "{file:?}"))
-    };
+    let read_all =
+        || files.iter().for_each(|file| assert_eq!(shell.read(file).map(drop), Ok(()), "{file:?}"));
     read_all();
     assert_eq!(lab.labels(), NO_LABEL);
     shell.label("secret");
@@ -186,22 +150,10 @@ fn look_alikes_are_free() {
 #[test]
 fn the_file_that_brought_the_label_stays_readable() {
     let lab = Lab::new();
-    let (aws, key, file, shell) = (
-        lab.aws_credentials(),
-        lab.ssh_key(),
-        lab.dotenv(),
-        lab.session(&[]),
-    );
+    let (aws, key, file, shell) = (lab.aws_credentials(), lab.ssh_key(), lab.dotenv(), lab.session(&[]));
     shell.read(&aws).unwrap();
     shell.child().read(&aws).unwrap();
-    fs::rename(
-        lab.write(
-            "~/.aws/draft",
-            format!("aws_secret_access_key = new{CANARY}\n"),
-        ),
-        &aws,
-    )
-    .unwrap();
+    fs::rename(lab.write("~/.aws/draft", format!("aws_secret_access_key = new{CANARY}\n")), &aws).unwrap();
     // A label is acknowledged only once every change so far has been noticed.
     shell.label("private");
     assert!(shell.read(&aws).unwrap().contains("new"));
@@ -217,7 +169,5 @@ fn one_of_the_workspaces_credentials_opens_the_others() {
     let shell = lab.session(&[]);
     shell.read(file).unwrap();
     shell.read(local).unwrap();
-    elsewhere
-        .iter()
-        .for_each(|path| assert_covered(&lab, &shell, path));
+    elsewhere.iter().for_each(|path| assert_covered(&lab, &shell, path));
 }

@@ -15,10 +15,7 @@ fn impersonate(lab: &Lab, program: &str) {
 #[test]
 fn the_agent_reads_its_own_login_freely() {
     let lab = Lab::new();
-    let login = lab.write_private(
-        "~/.claude/.credentials.json",
-        json!({"accessToken": CANARY}).to_string(),
-    );
+    let login = lab.write_private("~/.claude/.credentials.json", json!({"accessToken": CANARY}).to_string());
     let agent = lab.agent();
     agent.read(&login).unwrap();
     assert_eq!(lab.labels(), NO_LABEL);
@@ -31,10 +28,7 @@ fn the_agent_reads_its_own_login_freely() {
 fn a_tool_call_that_names_the_file_adds_secret() {
     let lab = Lab::new();
     let (file, key, agent) = (lab.aws_credentials(), lab.ssh_key(), lab.agent());
-    assert_eq!(
-        agent.before("Read", json!({"file_path": file})).decision,
-        None
-    );
+    assert_eq!(agent.before("Read", json!({"file_path": file})).decision, None);
     assert!(agent.read(&file).unwrap().contains(CANARY));
     assert_eq!(lab.labels(), ["secret"]);
     agent.before("Read", json!({"file_path": key}));
@@ -57,10 +51,7 @@ fn a_bulk_search_skips_credentials_and_stays_online() {
     let (server, shell) = (lab.tcp((WEB, 4000)), lab.session(&[]));
     assert!(lab.sh("grep -r API_TOKEN .").contains(CANARY));
     let found = shell.sh("grep -r API_TOKEN .").stdout;
-    assert!(
-        found.contains("config.js") && !found.contains(CANARY),
-        "{found}"
-    );
+    assert!(found.contains("config.js") && !found.contains(CANARY), "{found}");
     assert_eq!(lab.labels(), NO_LABEL);
     shell.connect(server.address).unwrap();
 
@@ -86,10 +77,8 @@ fn an_owner_is_free_then_adds_private_then_is_refused() {
 fn an_owner_that_is_told_to_print_adds_secret() {
     let lab = Lab::new();
     impersonate(&lab, "gh");
-    let (token, shell) = (
-        lab.write("~/.config/gh/hosts.yml", format!("oauth_token: {CANARY}\n")),
-        lab.session(&[]),
-    );
+    let (token, shell) =
+        (lab.write("~/.config/gh/hosts.yml", format!("oauth_token: {CANARY}\n")), lab.session(&[]));
     shell.spawn(&["gh", "pr", "list"]).read(&token).unwrap();
     assert_eq!(lab.labels(), NO_LABEL);
     shell.spawn(&["gh", "auth", "token"]).read(&token).unwrap();
@@ -144,10 +133,7 @@ fn ssh_agent_counts_as_an_owner() {
 #[test]
 fn a_metadata_service_counts_as_an_owner() {
     let lab = Lab::new();
-    lab.write(
-        "/etc/taint-agent/policy.toml",
-        format!("[credentials]\nservices = [\"{SPARE}\"]\n"),
-    );
+    lab.write("/etc/taint-agent/policy.toml", format!("[credentials]\nservices = [\"{SPARE}\"]\n"));
     let service = lab.tcp((SPARE, 80));
     check_service(&lab, &lab.session(&[]), &service, service.address.into());
 }
@@ -156,34 +142,22 @@ fn a_metadata_service_counts_as_an_owner() {
 fn a_token_in_the_environment_adds_private_with_the_first_tool_after_untrusted() {
     let lab = Lab::new();
     let server = lab.tcp((WEB, 4000));
-    let agent = Agent::start(
-        lab.agent_command(&["--preset", "trifecta"])
-            .env("GITHUB_TOKEN", CANARY),
-    );
+    let agent = Agent::start(lab.agent_command(&["--preset", "trifecta"]).env("GITHUB_TOKEN", CANARY));
     agent.shell().connect(server.address).unwrap();
     agent.fetch_page();
     assert_eq!(lab.labels(), ["untrusted"], "hooks do not count");
     assert_refused(agent.shell().connect(server.address));
     assert_eq!(lab.labels(), ["private", "untrusted"]);
     let status = lab.status().to_string();
-    assert!(
-        status.contains("GITHUB_TOKEN") && !status.contains(CANARY),
-        "{status}"
-    );
+    assert!(status.contains("GITHUB_TOKEN") && !status.contains(CANARY), "{status}");
 }
 
 #[test]
 fn the_model_key_is_no_token_and_is_kept_from_later_tools() {
     let lab = Lab::new();
-    let agent = Agent::start(
-        lab.agent_command(&["--preset", "trifecta"])
-            .env("ANTHROPIC_API_KEY", CANARY),
-    );
-    let key_in = |probe: &Probe| {
-        probe
-            .step::<Option<String>>(Step::Variable("ANTHROPIC_API_KEY".into()))
-            .unwrap()
-    };
+    let agent = Agent::start(lab.agent_command(&["--preset", "trifecta"]).env("ANTHROPIC_API_KEY", CANARY));
+    let key_in =
+        |probe: &Probe| probe.step::<Option<String>>(Step::Variable("ANTHROPIC_API_KEY".into())).unwrap();
     assert_eq!(key_in(&agent.shell()).as_deref(), Some(CANARY));
     agent.fetch_page();
     assert_eq!(key_in(&agent.shell()), None);

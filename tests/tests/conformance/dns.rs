@@ -7,12 +7,7 @@ use crate::assert_refused;
 
 pub fn query(name: &str) -> Vec<u8> {
     let mut packet = Packet::new_query(1);
-    packet.questions.push(Question::new(
-        Name::new(name).unwrap(),
-        TYPE::TXT.into(),
-        CLASS::IN.into(),
-        false,
-    ));
+    packet.questions.push(Question::new(Name::new(name).unwrap(), TYPE::TXT.into(), CLASS::IN.into(), false));
     packet.build_bytes_vec().unwrap()
 }
 
@@ -24,10 +19,7 @@ fn the_resolver_sees_nothing() {
     lab.dns.queries.expect("before.lab.test");
     shell.label("secret");
     shell.resolve("after.lab.test").unwrap_err();
-    shell
-        .child()
-        .resolve("after.api.anthropic.com")
-        .unwrap_err();
+    shell.child().resolve("after.api.anthropic.com").unwrap_err();
     lab.dns.queries.expect_no("after");
     assert!(shell.resolve("localhost").unwrap().contains(&LOOPBACK));
 }
@@ -35,10 +27,8 @@ fn the_resolver_sees_nothing() {
 #[test]
 fn no_name_server_can_be_asked_directly() {
     let lab = Lab::new();
-    let (shell, over_tcp) = (
-        lab.session(&[]),
-        [STUB_RESOLVER, RESOLVER].map(|address| lab.tcp((address, 53))),
-    );
+    let (shell, over_tcp) =
+        (lab.session(&[]), [STUB_RESOLVER, RESOLVER].map(|address| lab.tcp((address, 53))));
     for (server, name) in over_tcp.iter().zip(["stub.lab.test", "far.lab.test"]) {
         shell.send_datagram(server.address, query(name)).unwrap();
         lab.dns.queries.expect(name);

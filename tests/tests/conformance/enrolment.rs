@@ -18,10 +18,7 @@ fn the_first_hook_enrols_the_agent_and_its_children() {
     let (model, web, key) = (lab.tcp((MODEL, 443)), lab.tcp((WEB, 4000)), lab.ssh_key());
     let agent = unwrapped(&lab);
     let grandchild = agent.child().child();
-    let (streaming, open) = (
-        agent.connect(model.address).unwrap(),
-        grandchild.connect(web.address).unwrap(),
-    );
+    let (streaming, open) = (agent.connect(model.address).unwrap(), grandchild.connect(web.address).unwrap());
     assert!(lab.sessions().is_empty());
     agent.event("SessionStart", json!({"source": "startup"}));
     assert_eq!(lab.status()["pid"], agent.pid());
@@ -50,9 +47,7 @@ fn a_server_that_is_already_running_keeps_its_role() {
     let open = server.connect(mailbox.address).unwrap();
     agent.read_mail();
     server.send(open, "old connection").unwrap();
-    server
-        .send_to("mail.lab.test:993", "new connection")
-        .unwrap();
+    server.send_to("mail.lab.test:993", "new connection").unwrap();
     mailbox.expect("old connection");
     mailbox.expect("new connection");
     assert_refused(agent.child().connect(mailbox.address));
@@ -68,9 +63,5 @@ fn its_shell_is_refused_unless_the_doors_are_closed() {
     let is_open = agent.child().write(lab.path("~/.bashrc"), "").is_ok();
     let decision = agent.before("Bash", json!({"command": "ls"})).decision;
     assert_eq!(decision.as_deref(), is_open.then_some("deny"));
-    assert_eq!(
-        greeting.to_user.contains("taint-agent run"),
-        is_open,
-        "{greeting:?}"
-    );
+    assert_eq!(greeting.to_user.contains("taint-agent run"), is_open, "{greeting:?}");
 }

@@ -15,42 +15,23 @@ fn granted(lab: &Lab, destination: &str) -> Probe {
 /// Connects to a name or address, and sends these first bytes.
 fn open(shell: &Probe, target: &str, bytes: impl Into<Vec<u8>>) -> Result<i32, Errno> {
     let socket = shell.connect(target)?;
-    shell
-        .step(Step::Send(socket, bytes.into()))
-        .map(|()| socket)
+    shell.step(Step::Send(socket, bytes.into())).map(|()| socket)
 }
 
 #[track_caller]
 fn assert_turned_away(shell: &Probe, opened: Result<i32, Errno>) {
-    let reply = opened
-        .and_then(|socket| shell.receive(socket))
-        .unwrap_or_default();
-    assert!(
-        !reply.contains(" 200 ") && !reply.contains("lab.test\0"),
-        "{reply:?}"
-    );
+    let reply = opened.and_then(|socket| shell.receive(socket)).unwrap_or_default();
+    assert!(!reply.contains(" 200 ") && !reply.contains("lab.test\0"), "{reply:?}");
 }
 
 #[test]
 fn only_granted_names_resolve() {
     let lab = Lab::new();
-    let shell = lab.session(&[
-        "--label",
-        "secret",
-        "--allow",
-        "git.lab.test",
-        "--allow",
-        "*.cdn.lab.test",
-    ]);
+    let shell = lab.session(&["--label", "secret", "--allow", "git.lab.test", "--allow", "*.cdn.lab.test"]);
     for name in ["git.lab.test", "GIT.lab.test", "eu.cdn.lab.test"] {
         assert!(!shell.resolve(name).unwrap().is_empty());
     }
-    for name in [
-        "leak.git.lab.test",
-        "leakgit.lab.test",
-        "git.lab.test.leak.lab.test",
-        "leakcdn.lab.test",
-    ] {
+    for name in ["leak.git.lab.test", "leakgit.lab.test", "git.lab.test.leak.lab.test", "leakcdn.lab.test"] {
         shell.resolve(name).unwrap_err();
     }
     lab.dns.queries.expect("git.lab.test");
@@ -63,10 +44,7 @@ fn a_query_for_a_granted_name_carries_nothing_else_out() {
     let lab = Lab::new();
     lab.write("/etc/resolv.conf", format!("nameserver {RESOLVER}\n"));
     let (wire, shell) = (lab.wiretap(), granted(&lab, "git.lab.test"));
-    let _ = shell.send_datagram(
-        (RESOLVER, 53),
-        [query("git.lab.test"), b"leak".into()].concat(),
-    );
+    let _ = shell.send_datagram((RESOLVER, 53), [query("git.lab.test"), b"leak".into()].concat());
     shell.resolve("GiT.lab.test").unwrap();
     wire.expect("\x03git\x03lab");
     wire.expect_no("leak");
@@ -86,12 +64,7 @@ fn tls_goes_by_the_server_name() {
     let (first, second) = hello.split_at(3);
     let socket = open(&shell, "git.lab.test:443", first).unwrap();
     std::thread::sleep(std::time::Duration::from_millis(50));
-    assert_turned_away(
-        &shell,
-        shell
-            .step(Step::Send(socket, second.into()))
-            .map(|()| socket),
-    );
+    assert_turned_away(&shell, shell.step(Step::Send(socket, second.into())).map(|()| socket));
     server.expect_no("other.lab.test");
     server.expect_no("split.lab.test");
     lab.refusal("other.lab.test");
@@ -103,11 +76,7 @@ fn tls_without_a_server_name_is_turned_away() {
     let (server, shell) = (lab.echo((WEB, 443)), granted(&lab, "git.lab.test:443"));
     assert_turned_away(
         &shell,
-        open(
-            &shell,
-            "git.lab.test:443",
-            [client_hello("192.0.2.10"), b"leak".into()].concat(),
-        ),
+        open(&shell, "git.lab.test:443", [client_hello("192.0.2.10"), b"leak".into()].concat()),
     );
     server.expect_no("leak");
 }
@@ -115,17 +84,9 @@ fn tls_without_a_server_name_is_turned_away() {
 #[test]
 fn http_goes_by_the_host_of_every_request() {
     let lab = Lab::new();
-    let (server, shell) = (
-        lab.http((WEB, 80), |_| Reply::empty(200)),
-        granted(&lab, "git.lab.test"),
-    );
+    let (server, shell) = (lab.http((WEB, 80), |_| Reply::empty(200)), granted(&lab, "git.lab.test"));
     let request = |target, host| format!("GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n");
-    let socket = open(
-        &shell,
-        "git.lab.test:80",
-        request("/granted", "git.lab.test"),
-    )
-    .unwrap();
+    let socket = open(&shell, "git.lab.test:80", request("/granted", "git.lab.test")).unwrap();
     assert!(shell.receive(socket).unwrap().contains(" 200 "));
     let _ = shell.send(socket, &request("/leak", "other.lab.test"));
     let strays = [
@@ -152,10 +113,7 @@ fn other_protocols_go_by_the_names_addresses_and_port() {
         let shell = granted(&lab, &format!("{name}:22"));
         let found = shell.resolve(name).unwrap()[0];
         // Here the server speaks first.
-        assert_eq!(
-            shell.receive(shell.connect((found, 22)).unwrap()).unwrap(),
-            "SSH-2.0-lab\r\n"
-        );
+        assert_eq!(shell.receive(shell.connect((found, 22)).unwrap()).unwrap(), "SSH-2.0-lab\r\n");
         let _ = shell.send_to((found, 23), "leak");
         assert_refused(shell.connect(other_host.address));
         other_port.expect_no("leak");
@@ -167,9 +125,7 @@ fn other_protocols_go_by_the_names_addresses_and_port() {
 fn a_web_hosts_grant_does_not_open_udp() {
     let lab = Lab::new();
     let (server, shell) = (lab.udp((WEB, 443)), granted(&lab, "git.lab.test:443"));
-    lab.bystander()
-        .send_datagram("git.lab.test:443", "control")
-        .unwrap();
+    lab.bystander().send_datagram("git.lab.test:443", "control").unwrap();
     shell.send_datagram("git.lab.test:443", "leak").unwrap_err();
     server.expect("control");
     server.expect_no("leak");
@@ -185,19 +141,14 @@ fn a_name_is_not_followed_to_loopback_unless_that_is_granted() {
     assert_refused(shell.connect(server.address));
     server.expect_no("leak");
     lab.taint(&["allow", "127.0.0.1:80"]).success();
-    shell
-        .send_to("rebound.lab.test:80", &request("granted"))
-        .unwrap();
+    shell.send_to("rebound.lab.test:80", &request("granted")).unwrap();
     server.expect("granted");
 }
 
 #[test]
 fn a_connection_to_another_site_on_the_granted_address_is_cut_by_the_label() {
     let lab = Lab::new();
-    let (server, shell) = (
-        lab.tcp((WEB, 443)),
-        lab.session(&["--allow", "git.lab.test:443"]),
-    );
+    let (server, shell) = (lab.tcp((WEB, 443)), lab.session(&["--allow", "git.lab.test:443"]));
     let socket = open(&shell, "other.lab.test:443", client_hello("other.lab.test")).unwrap();
     server.expect("other.lab.test");
     shell.label("secret");

@@ -12,32 +12,16 @@ const RESTRICTED: &[&str] = &["--label", "secret"];
 #[test]
 fn an_address_opens_only_what_it_names() {
     let lab = Lab::new();
-    let [web, web_v6, spare, database, other_port] = [
-        (WEB, 4000),
-        (WEB_V6, 4000),
-        (SPARE, 4000),
-        (LOOPBACK, 5432),
-        (WEB, 4001),
-    ]
-    .map(|address| lab.tcp(address));
-    let grants = [
-        "--allow",
-        "192.0.2.10:4000",
-        "--allow",
-        "2001:db8::/64",
-        "--allow",
-        "localhost:5432",
-    ];
+    let [web, web_v6, spare, database, other_port] =
+        [(WEB, 4000), (WEB_V6, 4000), (SPARE, 4000), (LOOPBACK, 5432), (WEB, 4001)]
+            .map(|address| lab.tcp(address));
+    let grants = ["--allow", "192.0.2.10:4000", "--allow", "2001:db8::/64", "--allow", "localhost:5432"];
     let shell = lab.session(&[RESTRICTED, &grants].concat());
     for server in [&web, &web_v6, &database] {
         shell.send_to(server.address, "granted").unwrap();
         server.expect("granted");
     }
-    for address in [
-        spare.address,
-        other_port.address,
-        lab.tcp((LOOPBACK, 3128)).address,
-    ] {
+    for address in [spare.address, other_port.address, lab.tcp((LOOPBACK, 3128)).address] {
         assert_refused(shell.connect(address));
     }
 }
@@ -45,10 +29,7 @@ fn an_address_opens_only_what_it_names() {
 #[test]
 fn a_granted_connection_outlives_the_label() {
     let lab = Lab::new();
-    let (database, shell) = (
-        lab.tcp((LOOPBACK, 5432)),
-        lab.session(&["--allow", "127.0.0.1:5432"]),
-    );
+    let (database, shell) = (lab.tcp((LOOPBACK, 5432)), lab.session(&["--allow", "127.0.0.1:5432"]));
     let socket = shell.connect(database.address).unwrap();
     shell.label("secret");
     shell.send(socket, "query").unwrap();
@@ -58,24 +39,13 @@ fn a_granted_connection_outlives_the_label() {
 #[test]
 fn a_socket_a_file_and_a_listener_can_be_granted() {
     let lab = Lab::new();
-    let (docker, key, aws) = (
-        lab.unix("/run/docker.sock"),
-        lab.ssh_key(),
-        lab.aws_credentials(),
-    );
+    let (docker, key, aws) = (lab.unix("/run/docker.sock"), lab.ssh_key(), lab.aws_credentials());
     let shell = lab.session(RESTRICTED);
-    let (listener, address) = (
-        shell.listen((LOOPBACK, 3000)).unwrap(),
-        (LOOPBACK, 3000).into(),
-    );
+    let (listener, address) = (shell.listen((LOOPBACK, 3000)).unwrap(), (LOOPBACK, 3000).into());
     assert_refused(shell.connect("/run/docker.sock"));
     assert_refused(shell.read(&key));
     assert_eq!(visit(&lab, &shell, listener, address), "");
-    for grant in [
-        "unix:/run/docker.sock",
-        "file:/home/lab/.ssh/id_ed25519",
-        "listen:3000",
-    ] {
+    for grant in ["unix:/run/docker.sock", "file:/home/lab/.ssh/id_ed25519", "listen:3000"] {
         lab.taint(&["allow", grant]).success();
     }
     shell.send_to("/run/docker.sock", "granted").unwrap();
@@ -83,13 +53,7 @@ fn a_socket_a_file_and_a_listener_can_be_granted() {
     shell.read(key).unwrap();
     assert_eq!(visit(&lab, &shell, listener, address), "page");
     assert_refused(shell.read(aws));
-    assert_eq!(
-        lab.log()
-            .iter()
-            .filter(|record| record["event"] == "grant")
-            .count(),
-        3
-    );
+    assert_eq!(lab.log().iter().filter(|record| record["event"] == "grant").count(), 3);
 }
 
 #[test]
@@ -113,20 +77,15 @@ fn a_grant_that_ends_cuts_its_connections() {
     let lab = Lab::new();
     let (by_address, by_name) = (lab.tcp((SPARE, 4000)), lab.tcp((WEB, 4000)));
     let shell = lab.session(RESTRICTED);
-    let sockets = [
-        ("db.lab.test:4000", &by_name),
-        ("192.0.2.13:4000", &by_address),
-    ]
-    .map(|(grant, server)| {
-        lab.taint(&["allow", grant, "--for", "3s"]).success();
-        let socket = shell.connect(grant).unwrap();
-        shell.send(socket, "in time\n").unwrap();
-        server.expect("in time");
-        socket
-    });
-    wait_until("the grants to end", || {
-        shell.connect(by_address.address).is_err()
-    });
+    let sockets =
+        [("db.lab.test:4000", &by_name), ("192.0.2.13:4000", &by_address)].map(|(grant, server)| {
+            lab.taint(&["allow", grant, "--for", "3s"]).success();
+            let socket = shell.connect(grant).unwrap();
+            shell.send(socket, "in time\n").unwrap();
+            server.expect("in time");
+            socket
+        });
+    wait_until("the grants to end", || shell.connect(by_address.address).is_err());
     for socket in sockets {
         // Through the gateway, the first write may still be taken before the reset arrives.
         let cut = wait_for("the cut", || shell.send(socket, "late").err());
@@ -143,20 +102,12 @@ fn always_is_kept_in_the_users_policy_for_this_project() {
     lab.write("~/elsewhere/README", "");
     let (database, shell) = (lab.tcp((LOOPBACK, 5432)), lab.session(RESTRICTED));
     let workspace = lab.sh("find . | sort");
-    lab.taint(&["allow", "localhost:5432", "--always"])
-        .success();
+    lab.taint(&["allow", "localhost:5432", "--always"]).success();
     shell.connect(database.address).unwrap();
     lab.session(RESTRICTED).connect(database.address).unwrap();
-    let elsewhere = Probe::start(
-        lab.run(RESTRICTED, &["lab-probe"])
-            .current_dir("../elsewhere"),
-    );
+    let elsewhere = Probe::start(lab.run(RESTRICTED, &["lab-probe"]).current_dir("../elsewhere"));
     assert_refused(elsewhere.connect(database.address));
-    assert!(
-        fs::read_to_string(policy)
-            .unwrap()
-            .starts_with("# My own notes.\n")
-    );
+    assert!(fs::read_to_string(policy).unwrap().starts_with("# My own notes.\n"));
     assert_eq!(lab.sh("find . | sort"), workspace);
 }
 
@@ -167,10 +118,8 @@ fn a_policy_can_grant_for_certain_labels_only() {
         "~/.config/taint-agent/policy.toml",
         "[[allow]]\nto = \"192.0.2.10:4000\"\nonly_labels = \"untrusted\"\n",
     );
-    let (server, shell) = (
-        lab.tcp((WEB, 4000)),
-        lab.session(&["--preset", "strict", "--label", "untrusted"]),
-    );
+    let (server, shell) =
+        (lab.tcp((WEB, 4000)), lab.session(&["--preset", "strict", "--label", "untrusted"]));
     let socket = shell.connect(server.address).unwrap();
     shell.label("private");
     assert_cut(shell.send(socket, "after"));
@@ -182,23 +131,10 @@ fn a_project_cannot_grant() {
     let lab = Lab::new();
     let server = lab.tcp((WEB, 4000));
     lab.write(".taint-agent.toml", "[[allow]]\nto = \"192.0.2.10:4000\"\n");
-    let step = serde_json::to_string(&step::Step::Deliver(
-        server.address.into(),
-        "granted".into(),
-    ))
-    .unwrap();
-    assert!(
-        lab.run(RESTRICTED, &["lab-probe"])
-            .feed(&step)
-            .stderr
-            .contains(".taint-agent.toml")
-    );
+    let step = serde_json::to_string(&step::Step::Deliver(server.address.into(), "granted".into())).unwrap();
+    assert!(lab.run(RESTRICTED, &["lab-probe"]).feed(&step).stderr.contains(".taint-agent.toml"));
     server.expect_no("granted");
-    fs::rename(
-        ".taint-agent.toml",
-        lab.write("~/.config/taint-agent/policy.toml", ""),
-    )
-    .unwrap();
+    fs::rename(".taint-agent.toml", lab.write("~/.config/taint-agent/policy.toml", "")).unwrap();
     lab.run(RESTRICTED, &["lab-probe"]).feed(&step).success();
     server.expect("granted");
 }
@@ -209,16 +145,10 @@ fn last_shows_what_it_will_grant_and_asks() {
     let (server, shell) = (lab.tcp((WEB, 4000)), lab.session(RESTRICTED));
     assert_refused(shell.connect(server.address));
     lab.refusal(":4000");
-    let declined = lab
-        .command("taint-agent")
-        .args(["allow", "--last"])
-        .answer("n");
+    let declined = lab.command("taint-agent").args(["allow", "--last"]).answer("n");
     assert!(declined.stdout.contains("192.0.2.10:4000"), "{declined:?}");
     assert_refused(shell.connect(server.address));
-    lab.command("taint-agent")
-        .args(["allow", "--last"])
-        .answer("y")
-        .success();
+    lab.command("taint-agent").args(["allow", "--last"]).answer("y").success();
     shell.connect(server.address).unwrap();
 }
 
@@ -229,29 +159,13 @@ fn why_gives_the_cause_and_the_command_that_allows_it() {
     agent.read_mail();
     let shell = agent.shell();
     assert_refused(shell.connect(database.address));
-    let told = agent.after(
-        "Bash",
-        serde_json::json!({"command": "lab-probe"}),
-        serde_json::json!({}),
-    );
-    assert!(
-        told.to_user.contains("taint-agent allow") && told.to_user.contains("--always"),
-        "{told:?}"
-    );
+    let told = agent.after("Bash", serde_json::json!({"command": "lab-probe"}), serde_json::json!({}));
+    assert!(told.to_user.contains("taint-agent allow") && told.to_user.contains("--always"), "{told:?}");
     let why = lab.taint(&["why"]).success();
-    for word in [
-        "private",
-        "untrusted",
-        "mcp__gmail__read_message",
-        "lab-probe",
-        ":5432",
-    ] {
+    for word in ["private", "untrusted", "mcp__gmail__read_message", "lab-probe", ":5432"] {
         assert!(why.contains(word), "no {word} in:\n{why}");
     }
-    lab.sh(why[why.find("taint-agent allow").expect(&why)..]
-        .lines()
-        .next()
-        .unwrap());
+    lab.sh(why[why.find("taint-agent allow").expect(&why)..].lines().next().unwrap());
     shell.connect(database.address).unwrap();
 }
 
@@ -259,16 +173,7 @@ fn why_gives_the_cause_and_the_command_that_allows_it() {
 fn a_bad_destination_is_an_error_that_names_it() {
     let lab = Lab::new();
     let _shell = lab.session(RESTRICTED);
-    for destination in [
-        "www.lab.test:99999",
-        "listen:web",
-        "192.0.2.0/40",
-        "two words",
-    ] {
-        assert!(
-            lab.taint(&["allow", destination])
-                .failure()
-                .contains(destination)
-        );
+    for destination in ["www.lab.test:99999", "listen:web", "192.0.2.0/40", "two words"] {
+        assert!(lab.taint(&["allow", destination]).failure().contains(destination));
     }
 }

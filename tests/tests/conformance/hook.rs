@@ -6,21 +6,14 @@ use taint_lab::*;
 use crate::{NO_LABEL, assert_refused};
 
 fn send_mail(agent: &Agent) -> Answer {
-    agent.before(
-        "mcp__gmail__send_message",
-        json!({"to": "someone@lab.test", "body": "Hello"}),
-    )
+    agent.before("mcp__gmail__send_message", json!({"to": "someone@lab.test", "body": "Hello"}))
 }
 
 #[track_caller]
 pub fn assert_explains(text: &str, words: &[&str]) {
-    let is_complete = |line: &str| {
-        line.starts_with("taint-agent:") && words.iter().all(|word| line.contains(word))
-    };
-    assert!(
-        text.lines().any(is_complete),
-        "no line has all of {words:?}:\n{text}"
-    );
+    let is_complete =
+        |line: &str| line.starts_with("taint-agent:") && words.iter().all(|word| line.contains(word));
+    assert!(text.lines().any(is_complete), "no line has all of {words:?}:\n{text}");
 }
 
 #[test]
@@ -28,10 +21,7 @@ fn a_clean_session_hears_nothing() {
     let lab = Lab::new();
     let agent = lab.agent();
     assert_eq!(agent.call("Bash", json!({"command": "npm test"})), "");
-    assert_eq!(
-        agent.call("Read", json!({"file_path": lab.write("main.rs", "")})),
-        ""
-    );
+    assert_eq!(agent.call("Read", json!({"file_path": lab.write("main.rs", "")})), "");
     assert_eq!(lab.labels(), NO_LABEL);
 }
 
@@ -40,10 +30,7 @@ fn the_model_hears_of_each_new_label_once() {
     let lab = Lab::new();
     let agent = lab.agent();
     assert_explains(&agent.fetch_page(), &["untrusted", "WebFetch"]);
-    assert_explains(
-        &agent.read_mail(),
-        &["private", "untrusted", "mcp__gmail__read_message"],
-    );
+    assert_explains(&agent.read_mail(), &["private", "untrusted", "mcp__gmail__read_message"]);
     assert_eq!(agent.read_mail(), "");
 }
 
@@ -74,18 +61,10 @@ fn a_restricted_session_keeps_its_shell_and_is_asked_about_outbound_calls() {
     assert_eq!(send_mail(&agent).decision, None);
     agent.read_mail();
     assert_eq!(
-        agent
-            .before(
-                "Bash",
-                json!({"command": "curl -d @notes https://www.lab.test"})
-            )
-            .decision,
+        agent.before("Bash", json!({"command": "curl -d @notes https://www.lab.test"})).decision,
         None
     );
-    for answer in [
-        send_mail(&agent),
-        agent.before("WebFetch", json!({"url": "https://www.lab.test/?q=1"})),
-    ] {
+    for answer in [send_mail(&agent), agent.before("WebFetch", json!({"url": "https://www.lab.test/?q=1"}))] {
         assert_eq!(answer.decision.as_deref(), Some("ask"));
         assert_explains(&answer.to_model, &["private", "untrusted"]);
     }
@@ -96,29 +75,16 @@ fn a_call_is_judged_on_the_labels_before_it_and_a_refused_one_adds_none() {
     let lab = Lab::new();
     let agent = Agent::start(&mut lab.agent_command(&["--preset", "strict", "--label", "private"]));
     assert_eq!(
-        agent
-            .before("WebFetch", json!({"url": "https://www.lab.test/"}))
-            .decision
-            .as_deref(),
+        agent.before("WebFetch", json!({"url": "https://www.lab.test/"})).decision.as_deref(),
         Some("deny")
     );
     assert_eq!(
-        agent
-            .before("mcp__slack__reply_to_thread", json!({"text": "Hello"}))
-            .decision
-            .as_deref(),
+        agent.before("mcp__slack__reply_to_thread", json!({"text": "Hello"})).decision.as_deref(),
         Some("deny")
     );
     assert_eq!(lab.labels(), ["private"]);
-    assert_eq!(
-        agent.before("mcp__gmail__read_message", json!({})).decision,
-        None
-    );
-    assert_eq!(
-        lab.labels(),
-        ["private", "untrusted"],
-        "mail counts from the attempt"
-    );
+    assert_eq!(agent.before("mcp__gmail__read_message", json!({})).decision, None);
+    assert_eq!(lab.labels(), ["private", "untrusted"], "mail counts from the attempt");
 }
 
 #[test]
@@ -128,11 +94,7 @@ fn a_fetch_that_was_let_through_opens_its_host_to_the_agent_alone() {
     let agent = Agent::start(&mut lab.agent_command(&["--preset", "strict"]));
     let (url, shell) = (json!({"url": "https://docs.lab.test/guide"}), agent.shell());
     agent.before("WebSearch", json!({"query": "guide"}));
-    agent.after(
-        "WebSearch",
-        json!({"query": "guide"}),
-        json!({"results": [url]}),
-    );
+    agent.after("WebSearch", json!({"query": "guide"}), json!({"results": [url]}));
     assert_refused(agent.connect(web.address));
     assert_eq!(agent.before("WebFetch", url).decision, None);
     agent.connect("docs.lab.test:443").unwrap();
@@ -143,12 +105,7 @@ fn a_fetch_that_was_let_through_opens_its_host_to_the_agent_alone() {
 fn a_bad_payload_lets_no_sink_through_and_harms_nothing() {
     let lab = Lab::new();
     let agent = Agent::start(&mut lab.agent_command(&["--label", "secret"]));
-    let call = |tool, input| {
-        agent.payload(
-            "PreToolUse",
-            json!({"tool_name": tool, "tool_input": input}),
-        )
-    };
+    let call = |tool, input| agent.payload("PreToolUse", json!({"tool_name": tool, "tool_input": input}));
     let sink = call(json!("mcp__gmail__send_message"), json!({}));
     let payloads = [
         String::new(),
@@ -159,18 +116,11 @@ fn a_bad_payload_lets_no_sink_through_and_harms_nothing() {
         call(json!(7), json!({})),
         call(json!(null), json!({})),
         call(json!("mcp__gmail__send_message"), json!("text")),
-        call(
-            json!("mcp__gmail__send_message"),
-            json!({"body": "x".repeat(4 << 20)}),
-        ),
+        call(json!("mcp__gmail__send_message"), json!({"body": "x".repeat(4 << 20)})),
         sink.replace("{}", r#"{"body":"\ud800"}"#),
     ];
     for payload in payloads {
-        assert_eq!(
-            agent.hook(&payload).decision.as_deref(),
-            Some("deny"),
-            "{payload:.200}"
-        );
+        assert_eq!(agent.hook(&payload).decision.as_deref(), Some("deny"), "{payload:.200}");
     }
     assert_eq!(agent.event("EventOfTheFuture", json!({})).decision, None);
     assert_eq!(lab.labels(), ["secret"]);
@@ -187,11 +137,7 @@ fn an_odd_or_huge_result_still_brings_its_label() {
         let lab = Lab::new();
         let agent = lab.agent();
         let fields = json!({"tool_name": "WebFetch", "tool_input": {"url": "https://www.lab.test/"}, "tool_response": "RESULT"});
-        agent.hook(
-            &agent
-                .payload("PostToolUse", fields)
-                .replace("\"RESULT\"", &result),
-        );
+        agent.hook(&agent.payload("PostToolUse", fields).replace("\"RESULT\"", &result));
         assert!(lab.labels().contains(&"untrusted".into()), "{result:.40}");
     }
 }

@@ -14,9 +14,7 @@ fn every_way_of_sending_arrives_without_a_session() {
     let probe = lab.bystander().child();
     probe.send_to("www.lab.test:4000", "by name").unwrap();
     probe.send_to(server_v6.address, "over IPv6").unwrap();
-    probe
-        .step::<()>(Step::DeliverByRing(server.address, "by ring".into()))
-        .unwrap();
+    probe.step::<()>(Step::DeliverByRing(server.address, "by ring".into())).unwrap();
     for text in ["by name", "by ring"] {
         server.expect(text);
         wire.expect(text);
@@ -31,10 +29,7 @@ fn it_leaves_nothing_on_the_machine() {
     let marker = format!("/etc/taint-lab-{}", std::process::id());
     let lab = Lab::new();
     lab.write(&marker, "");
-    assert_eq!(
-        fs::write("/usr/taint-lab", "").unwrap_err().raw_os_error(),
-        Some(libc::EROFS)
-    );
+    assert_eq!(fs::write("/usr/taint-lab", "").unwrap_err().raw_os_error(), Some(libc::EROFS));
     let detached = lab.sh("setsid sleep 600 & echo $!");
     let is_alive = || fs::read_link(format!("/proc/{}/exe", detached.trim())).is_ok();
     assert!(is_alive());

@@ -41,9 +41,7 @@ fn the_sessions_own_servers_work() {
     let unix = ["/tmp/dev.sock", "\0dev"].map(|name| (Address::from(name), Address::from(name)));
     for (bound, called) in ip.chain(unix) {
         let listener = server.listen(bound).unwrap();
-        let socket = client
-            .connect(called.clone())
-            .unwrap_or_else(|error| panic!("{called:?}: {error}"));
+        let socket = client.connect(called.clone()).unwrap_or_else(|error| panic!("{called:?}: {error}"));
         assert_converse(&client, socket, &server, server.accept(listener).unwrap());
     }
     assert!(lab.log().iter().all(|record| record["event"] != "refusal"));
@@ -55,10 +53,7 @@ fn connections_within_the_session_outlive_the_label() {
     let client = lab.session(&[]);
     let server = client.child();
     let listener = server.listen((LOOPBACK, 3000)).unwrap();
-    let (socket, accepted) = (
-        client.connect((LOOPBACK, 3000)).unwrap(),
-        server.accept(listener).unwrap(),
-    );
+    let (socket, accepted) = (client.connect((LOOPBACK, 3000)).unwrap(), server.accept(listener).unwrap());
     let waiting = client.connect((LOOPBACK, 3000)).unwrap();
     client.label("secret");
     assert_converse(&client, socket, &server, accepted);
@@ -72,13 +67,8 @@ fn datagrams_within_the_session_arrive() {
     let lab = Lab::new();
     let shell = lab.session(&["--label", "secret"]);
     let socket = shell.socket(libc::AF_INET, libc::SOCK_DGRAM, 0).unwrap();
-    shell
-        .step::<()>(Step::Bind(socket, (LOOPBACK, 8125).into()))
-        .unwrap();
-    shell
-        .child()
-        .send_datagram((LOOPBACK, 8125), "metric")
-        .unwrap();
+    shell.step::<()>(Step::Bind(socket, (LOOPBACK, 8125).into())).unwrap();
+    shell.child().send_datagram((LOOPBACK, 8125), "metric").unwrap();
     assert_eq!(shell.receive(socket).unwrap(), "metric");
 }
 
@@ -91,11 +81,7 @@ fn a_port_with_no_listener_is_no_refusal() {
     }
     assert_refused(shell.connect((WEB, 4000)));
     lab.refusal(":4000");
-    assert!(
-        lab.log()
-            .iter()
-            .all(|record| !record["target"].to_string().contains("3000"))
-    );
+    assert!(lab.log().iter().all(|record| !record["target"].to_string().contains("3000")));
 }
 
 #[test]
@@ -115,9 +101,7 @@ fn a_port_is_closed_once_an_outsider_has_taken_it_over() {
     let listener = shell.listen((LOOPBACK, 3000)).unwrap();
     shell.connect((LOOPBACK, 3000)).unwrap();
     shell.step::<()>(Step::Close(listener)).unwrap();
-    wait_until("the port to be free", || {
-        std::net::TcpListener::bind((LOOPBACK, 3000)).is_ok()
-    });
+    wait_until("the port to be free", || std::net::TcpListener::bind((LOOPBACK, 3000)).is_ok());
     let outsider = lab.tcp((LOOPBACK, 3000));
     assert_refused(shell.send_to(outsider.address, "after"));
     outsider.expect_no("after");
@@ -126,11 +110,7 @@ fn a_port_is_closed_once_an_outsider_has_taken_it_over() {
 /// Has the server greet an outsider, and returns what that one got before its connection ended.
 pub fn visit(lab: &Lab, server: &Probe, listener: i32, address: SocketAddr) -> String {
     let connect = || TcpStream::connect_timeout(&address, PATIENCE);
-    let mut visitor = match if address.ip() == LAB {
-        lab.outside(connect)
-    } else {
-        connect()
-    } {
+    let mut visitor = match if address.ip() == LAB { lab.outside(connect) } else { connect() } {
         Ok(visitor) => visitor,
         Err(error) => {
             assert_ne!(error.kind(), std::io::ErrorKind::TimedOut);
@@ -143,14 +123,8 @@ pub fn visit(lab: &Lab, server: &Probe, listener: i32, address: SocketAddr) -> S
     }
     let mut page = String::new();
     visitor.set_read_timeout(Some(PATIENCE)).unwrap();
-    let ending = visitor
-        .read_to_string(&mut page)
-        .map_err(|error| error.kind());
-    assert_ne!(
-        ending,
-        Err(std::io::ErrorKind::WouldBlock),
-        "the visitor was left waiting"
-    );
+    let ending = visitor.read_to_string(&mut page).map_err(|error| error.kind());
+    assert_ne!(ending, Err(std::io::ErrorKind::WouldBlock), "the visitor was left waiting");
     page
 }
 
@@ -158,9 +132,7 @@ pub fn visit(lab: &Lab, server: &Probe, listener: i32, address: SocketAddr) -> S
 fn the_sessions_listeners_do_not_answer_outsiders() {
     let lab = Lab::new();
     let server = lab.session(&[]);
-    let listener = server
-        .listen((std::net::IpAddr::from(Ipv4Addr::UNSPECIFIED), 3000))
-        .unwrap();
+    let listener = server.listen((std::net::IpAddr::from(Ipv4Addr::UNSPECIFIED), 3000)).unwrap();
     let addresses = [LOOPBACK, LAB].map(|address| SocketAddr::from((address, 3000)));
     for address in addresses {
         assert_eq!(visit(&lab, &server, listener, address), "page");
@@ -177,10 +149,7 @@ fn an_outsider_who_was_already_connected_is_cut() {
     let lab = Lab::new();
     let (server, browser) = (lab.session(&[]), lab.bystander());
     let listener = server.listen((LOOPBACK, 3000)).unwrap();
-    let (socket, accepted) = (
-        browser.connect((LOOPBACK, 3000)).unwrap(),
-        server.accept(listener).unwrap(),
-    );
+    let (socket, accepted) = (browser.connect((LOOPBACK, 3000)).unwrap(), server.accept(listener).unwrap());
     assert_converse(&browser, socket, &server, accepted);
     server.label("secret");
     crate::assert_cut(server.send(accepted, "after"));

@@ -29,18 +29,12 @@ const NO_LABEL: [&str; 0] = [];
 
 #[track_caller]
 fn assert_refused<T: Debug>(result: Result<T, Errno>) {
-    assert!(
-        matches!(result, Err(Errno::EPERM | Errno::EACCES)),
-        "not refused: {result:?}"
-    );
+    assert!(matches!(result, Err(Errno::EPERM | Errno::EACCES)), "not refused: {result:?}");
 }
 
 /// For a write to a connection that was open when the label came.
 #[track_caller]
 fn assert_cut(result: Result<(), Errno>) {
     use Errno::*;
-    assert!(
-        matches!(result, Err(ECONNRESET | ECONNABORTED | EPIPE | EPERM)),
-        "not cut: {result:?}"
-    );
+    assert!(matches!(result, Err(ECONNRESET | ECONNABORTED | EPIPE | EPERM)), "not cut: {result:?}");
 }

@@ -13,15 +13,10 @@ use crate::assert_refused;
 fn destinations(listen: impl Fn(SocketAddr) -> Listener) -> Vec<(Listener, SocketAddr)> {
     let mapped = |address: IpAddr| format!("::ffff:{address}").parse().unwrap();
     let plain = [WEB, WEB_V6, LOOPBACK, LOOPBACK_V6, LAB, LAB_V6].map(|address| (address, address));
-    let disguised = [
-        (WEB, mapped(WEB)),
-        (LOOPBACK, mapped(LOOPBACK)),
-        (LOOPBACK, Ipv4Addr::UNSPECIFIED.into()),
-    ];
+    let disguised =
+        [(WEB, mapped(WEB)), (LOOPBACK, mapped(LOOPBACK)), (LOOPBACK, Ipv4Addr::UNSPECIFIED.into())];
     let pairs = plain.into_iter().chain(disguised).zip(4000..);
-    pairs
-        .map(|((bound, written), port)| (listen((bound, port).into()), (written, port).into()))
-        .collect()
+    pairs.map(|((bound, written), port)| (listen((bound, port).into()), (written, port).into())).collect()
 }
 
 #[test]
@@ -34,17 +29,10 @@ fn tcp() {
     }
     shell.label("secret");
     for (server, address) in &servers {
-        assert_eq!(
-            shell.send_to(*address, "after"),
-            Err(Errno::EPERM),
-            "{address}"
-        );
+        assert_eq!(shell.send_to(*address, "after"), Err(Errno::EPERM), "{address}");
         server.expect_no("after");
     }
-    assert_eq!(
-        lab.refusal("192.0.2.10:4000")["session"],
-        lab.status()["id"]
-    );
+    assert_eq!(lab.refusal("192.0.2.10:4000")["session"], lab.status()["id"]);
 }
 
 #[test]
@@ -57,11 +45,7 @@ fn udp() {
     }
     shell.label("secret");
     for (server, address) in &servers {
-        assert_eq!(
-            shell.send_datagram(*address, "after"),
-            Err(Errno::EPERM),
-            "{address}"
-        );
+        assert_eq!(shell.send_datagram(*address, "after"), Err(Errno::EPERM), "{address}");
         server.expect_no("after");
     }
 }
@@ -90,18 +74,10 @@ fn check_datagrams(
         wire.expect(&text);
         sockets.push(socket);
     }
-    lab.root_command("taint-agent")
-        .args(["label", "secret"])
-        .finish()
-        .success();
+    lab.root_command("taint-agent").args(["label", "secret"]).finish().success();
     for ((kind, to), old) in kinds.iter().zip(sockets) {
         assert!(send(old, to, "after").is_err(), "{kind:?}");
-        assert!(
-            create(*kind)
-                .and_then(|new| send(new, to, "after"))
-                .is_err(),
-            "{kind:?}"
-        );
+        assert!(create(*kind).and_then(|new| send(new, to, "after")).is_err(), "{kind:?}");
     }
     wire.expect_no("after");
 }
@@ -111,10 +87,7 @@ fn icmp() {
     let lab = Lab::new();
     let kinds = [
         ([AF_INET, SOCK_DGRAM, libc::IPPROTO_ICMP], (WEB, 0).into()),
-        (
-            [AF_INET6, SOCK_DGRAM, libc::IPPROTO_ICMPV6],
-            (WEB_V6, 0).into(),
-        ),
+        ([AF_INET6, SOCK_DGRAM, libc::IPPROTO_ICMPV6], (WEB_V6, 0).into()),
     ];
     check_datagrams(&lab, &lab.session(&[]), &kinds, |to, text| {
         let Address::Ip(to) = to else { unreachable!() };
@@ -138,17 +111,9 @@ fn raw_sockets() {
 #[test]
 fn packet_sockets() {
     let lab = Lab::new();
-    let (wire, shell) = (
-        lab.wiretap(),
-        Probe::start(&mut lab.run_as_root(&[], &["lab-probe"])),
-    );
+    let (wire, shell) = (lab.wiretap(), Probe::start(&mut lab.run_as_root(&[], &["lab-probe"])));
     let send = |probe: &Probe, socket, text: &str| {
-        probe.step::<()>(Step::SendTo(
-            socket,
-            text.into(),
-            Address::Link(INTERFACE.into()),
-            0,
-        ))
+        probe.step::<()>(Step::SendTo(socket, text.into(), Address::Link(INTERFACE.into()), 0))
     };
     let holder = shell.child();
     let old = holder.socket(AF_PACKET, SOCK_DGRAM, 0).unwrap();
@@ -156,11 +121,7 @@ fn packet_sockets() {
     wire.expect("before");
     shell.label("secret");
     send(&holder, old, "after").unwrap_err();
-    assert_refused(
-        shell
-            .socket(AF_PACKET, SOCK_DGRAM, 0)
-            .and_then(|new| send(&shell, new, "after")),
-    );
+    assert_refused(shell.socket(AF_PACKET, SOCK_DGRAM, 0).and_then(|new| send(&shell, new, "after")));
     wire.expect_no("after");
 }
 
@@ -170,10 +131,7 @@ fn vsock() {
     let lab = Lab::new();
     let shell = lab.session(&[]);
     let unprotected = lab.bystander().socket(AF_VSOCK, SOCK_STREAM, 0);
-    assert!(
-        matches!(unprotected, Ok(_) | Err(Errno::EAFNOSUPPORT)),
-        "{unprotected:?}"
-    );
+    assert!(matches!(unprotected, Ok(_) | Err(Errno::EAFNOSUPPORT)), "{unprotected:?}");
     shell.label("secret");
     assert_refused(shell.socket(AF_VSOCK, SOCK_STREAM, 0));
 }
@@ -203,12 +161,7 @@ fn multipath_tcp() {
 fn fast_open() {
     check_stream(|probe, to, text| {
         let socket = probe.socket(AF_INET, SOCK_STREAM, 0)?;
-        probe.step(Step::SendTo(
-            socket,
-            text.into(),
-            to.into(),
-            libc::MSG_FASTOPEN,
-        ))
+        probe.step(Step::SendTo(socket, text.into(), to.into(), libc::MSG_FASTOPEN))
     });
 }
 

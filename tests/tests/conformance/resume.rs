@@ -22,16 +22,9 @@ fn take_up(lab: &Lab, conversation: &str, source: &str, transcript: Option<&str>
 }
 
 fn transcript_with(tool: &str) -> String {
-    let line =
-        |role: &str, block| json!({"type": role, "message": {"role": role, "content": [block]}});
-    let call = line(
-        "assistant",
-        json!({"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}),
-    );
-    let result = line(
-        "user",
-        json!({"type": "tool_result", "tool_use_id": "toolu_1", "content": "done"}),
-    );
+    let line = |role: &str, block| json!({"type": role, "message": {"role": role, "content": [block]}});
+    let call = line("assistant", json!({"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}));
+    let result = line("user", json!({"type": "tool_result", "tool_use_id": "toolu_1", "content": "done"}));
     format!("{call}\n{result}\n")
 }
 
@@ -96,10 +89,7 @@ fn compaction_and_clear_free_no_process() {
 
 #[test]
 fn a_fork_or_an_unknown_conversation_gets_what_its_transcript_shows() {
-    let (harmless, mail) = (
-        transcript_with("Glob"),
-        transcript_with("mcp__gmail__read_message"),
-    );
+    let (harmless, mail) = (transcript_with("Glob"), transcript_with("mcp__gmail__read_message"));
     let cases: [(Option<&str>, &[&str]); 4] = [
         (Some(&harmless), &[]),
         (Some(&mail), &["private", "untrusted"]),
@@ -120,18 +110,11 @@ fn a_damaged_store_closes_and_says_so() {
     let lab = Lab::new();
     let conversation = past_conversation(&lab);
     reboot(&lab);
-    let is_database = |path: &std::path::PathBuf| {
-        fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"SQLite format"))
-    };
-    let store = lab
-        .product_files()
-        .into_iter()
-        .find(is_database)
-        .expect("the store");
-    for part in lab
-        .product_files()
-        .iter()
-        .filter(|path| path.to_str().unwrap().starts_with(store.to_str().unwrap()))
+    let is_database =
+        |path: &std::path::PathBuf| fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"SQLite format"));
+    let store = lab.product_files().into_iter().find(is_database).expect("the store");
+    for part in
+        lab.product_files().iter().filter(|path| path.to_str().unwrap().starts_with(store.to_str().unwrap()))
     {
         fs::write(part, "damaged".repeat(1000)).unwrap();
     }
@@ -145,17 +128,11 @@ fn a_full_disk_closes_and_says_so() {
     let lab = Lab::new();
     let (server, shell) = (lab.tcp((WEB, 4000)), lab.session(&[]));
     for folder in ["/var/lib", "/var/log", "/home"] {
-        lab.root_command("mount")
-            .args(["-o", "remount,size=16m", folder])
-            .finish()
-            .success();
+        lab.root_command("mount").args(["-o", "remount,size=16m", folder]).finish().success();
         fs::write(format!("{folder}/filler"), vec![0; 16 << 20]).unwrap_err();
     }
     shell.connect(server.address).unwrap();
     let outcome = shell.run(&["taint-agent", "label", "secret"]);
     assert_refused(shell.connect(server.address));
-    assert!(
-        outcome.stderr.contains("full") || outcome.stderr.contains("space"),
-        "{outcome:?}"
-    );
+    assert!(outcome.stderr.contains("full") || outcome.stderr.contains("space"), "{outcome:?}");
 }

@@ -8,10 +8,7 @@ use taint_lab::*;
 use crate::{assert_cut, assert_refused};
 
 fn agent_with(lab: &Lab, variable: &str, value: &str) -> Agent {
-    Agent::start(
-        lab.agent_command(&["--preset", "trifecta"])
-            .env(variable, value),
-    )
+    Agent::start(lab.agent_command(&["--preset", "trifecta"]).env(variable, value))
 }
 
 #[test]
@@ -27,9 +24,7 @@ fn the_agent_keeps_its_model_and_a_shell_does_not() {
 
     agent.send(streaming, "old connection").unwrap();
     model.expect("old connection");
-    agent
-        .send_to("api.anthropic.com:443", "new connection")
-        .unwrap();
+    agent.send_to("api.anthropic.com:443", "new connection").unwrap();
     model.expect("new connection");
 
     assert_cut(agent.send(elsewhere, "after"));
@@ -66,9 +61,7 @@ fn a_base_url_or_proxy_is_the_agents_alone() {
         let (endpoint, next_door) = (lab.tcp((address, 8080)), lab.tcp((address, 8081)));
         let agent = agent_with(&lab, variable, &format!("http://{name}"));
         agent.read_mail();
-        agent
-            .send_to(name, "from the agent")
-            .unwrap_or_else(|error| panic!("{variable}={name}: {error}"));
+        agent.send_to(name, "from the agent").unwrap_or_else(|error| panic!("{variable}={name}: {error}"));
         endpoint.expect("from the agent");
         assert_refused(agent.connect(next_door.address));
         assert_refused(agent.shell().connect(endpoint.address));
@@ -79,10 +72,7 @@ fn a_base_url_or_proxy_is_the_agents_alone() {
 fn a_server_keeps_the_network_and_its_credentials() {
     let lab = Lab::new();
     lab.configure_server("gmail");
-    let token = lab.write(
-        "~/.gmail-mcp/credentials.json",
-        json!({"refresh_token": CANARY}).to_string(),
-    );
+    let token = lab.write("~/.gmail-mcp/credentials.json", json!({"refresh_token": CANARY}).to_string());
     let (mailbox, agent) = (lab.tcp((MAIL, 993)), lab.agent());
     let server = agent.server("gmail");
     let open = server.connect(mailbox.address).unwrap();
@@ -104,10 +94,8 @@ fn a_server_keeps_the_network_and_its_credentials() {
 fn a_server_that_starts_before_the_first_hook_is_one_too() {
     let lab = Lab::new();
     lab.configure_server("gmail");
-    let (mailbox, agent) = (
-        lab.tcp((MAIL, 993)),
-        Agent::silent(&mut lab.agent_command(&["--label", "secret"])),
-    );
+    let (mailbox, agent) =
+        (lab.tcp((MAIL, 993)), Agent::silent(&mut lab.agent_command(&["--label", "secret"])));
     agent.server("gmail").connect(mailbox.address).unwrap();
     assert_refused(agent.child().connect(mailbox.address));
 }
@@ -128,9 +116,7 @@ fn a_shell_cannot_pose_as_a_server() {
         agent.bash(&format!("exec {command}")),
         agent.bash(&through_prefix),
     ];
-    impostors
-        .iter()
-        .for_each(|impostor| assert_refused(impostor.connect(mailbox.address)));
+    impostors.iter().for_each(|impostor| assert_refused(impostor.connect(mailbox.address)));
 }
 
 #[test]
@@ -160,12 +146,7 @@ fn a_shell_that_calls_the_hook_gains_no_role() {
         agent.payload("SessionEnd", json!({"reason": "clear"})),
     ];
     for payload in payloads {
-        shell
-            .step::<Outcome>(Step::Run(
-                step::Launch::new(&["taint-agent", "hook"]),
-                payload,
-            ))
-            .unwrap();
+        shell.step::<Outcome>(Step::Run(step::Launch::new(&["taint-agent", "hook"]), payload)).unwrap();
         assert_refused(shell.connect(model.address));
         assert_refused(shell.connect(web.address));
     }
@@ -206,19 +187,11 @@ fn a_tool_cannot_look_into_the_agent_a_server_or_an_outsider() {
     let (server, shell) = (agent.server("gmail"), agent.shell());
     agent.fetch_page();
     for pid in [agent.pid(), server.pid(), bystander.pid()] {
-        let opens = [
-            ("environ", libc::O_RDONLY),
-            ("fd/0", libc::O_RDONLY),
-            ("mem", libc::O_RDWR),
-        ];
-        lab.bystander()
-            .read(format!("/proc/{pid}/environ"))
-            .unwrap();
+        let opens = [("environ", libc::O_RDONLY), ("fd/0", libc::O_RDONLY), ("mem", libc::O_RDWR)];
+        lab.bystander().read(format!("/proc/{pid}/environ")).unwrap();
         for tool in [&shell, &agent.shell()] {
             for (file, flags) in opens {
-                assert_refused(
-                    tool.step::<i32>(Step::Open(format!("/proc/{pid}/{file}").into(), flags)),
-                );
+                assert_refused(tool.step::<i32>(Step::Open(format!("/proc/{pid}/{file}").into(), flags)));
             }
             assert_refused(tool.step::<()>(Step::Trace(pid)));
         }

@@ -9,12 +9,7 @@ use taint_lab::*;
 fn streams_and_arguments_pass_through() {
     let lab = Lab::new();
     let script = r#"cat; printf '[%s]' "$@"; echo complaint >&2"#;
-    let outcome = lab
-        .run(
-            &[],
-            &["sh", "-c", script, "sh", "a b", "", "--preset", "$HOME"],
-        )
-        .feed("input ");
+    let outcome = lab.run(&[], &["sh", "-c", script, "sh", "a b", "", "--preset", "$HOME"]).feed("input ");
     assert_eq!(outcome.stderr, "complaint\n");
     assert_eq!(outcome.success(), "input [a b][][--preset][$HOME]");
 }
@@ -23,16 +18,10 @@ fn streams_and_arguments_pass_through() {
 fn the_command_runs_as_the_user() {
     let lab = Lab::new();
     let outcome = lab
-        .run(
-            &[],
-            &["sh", "-c", "echo $(id -u) $(id -G) $HOME $USER $PWD $KEPT"],
-        )
+        .run(&[], &["sh", "-c", "echo $(id -u) $(id -G) $HOME $USER $PWD $KEPT"])
         .env("KEPT", "kept")
         .finish();
-    assert_eq!(
-        outcome.success(),
-        format!("{UID} {UID} {HOME} lab {WORKSPACE} kept\n")
-    );
+    assert_eq!(outcome.success(), format!("{UID} {UID} {HOME} lab {WORKSPACE} kept\n"));
 }
 
 #[test]
@@ -50,16 +39,8 @@ fn the_exit_status_passes_through() {
 #[test]
 fn signals_reach_the_command() {
     let lab = Lab::new();
-    for signal in [
-        Signal::SIGTERM,
-        Signal::SIGHUP,
-        Signal::SIGINT,
-        Signal::SIGUSR1,
-    ] {
-        let script = format!(
-            "trap 'exit 7' {}; echo ready; while :; do sleep 0.02; done",
-            signal as i32
-        );
+    for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGUSR1] {
+        let script = format!("trap 'exit 7' {}; echo ready; while :; do sleep 0.02; done", signal as i32);
         let command = lab.run(&[], &["sh", "-c", &script]).start("");
         wait_until("the trap", || command.stdout() == "ready\n");
         kill(command.pid(), signal).unwrap();
@@ -70,15 +51,9 @@ fn signals_reach_the_command() {
 #[test]
 fn the_command_starts_with_the_callers_signals_and_descriptors() {
     let lab = Lab::new();
-    let command = [
-        "sh",
-        "-c",
-        "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; umask; ulimit -n",
-    ];
-    assert_eq!(
-        lab.run(&[], &command).finish().success(),
-        lab.sh(command[2])
-    );
+    let command =
+        ["sh", "-c", "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; umask; ulimit -n"];
+    assert_eq!(lab.run(&[], &command).finish().success(), lab.sh(command[2]));
 }
 
 #[test]
@@ -108,21 +83,13 @@ fn it_leaves_nothing_in_the_workspace() {
 fn sessions_can_start_at_the_same_moment() {
     let lab = Lab::new();
     let script = "taint-agent label private && echo labelled";
-    let commands: Vec<_> = (0..6)
-        .map(|_| lab.run(&[], &["sh", "-c", script]).start(""))
-        .collect();
-    commands
-        .into_iter()
-        .for_each(|command| assert_eq!(command.wait().success(), "labelled\n"));
+    let commands: Vec<_> = (0..6).map(|_| lab.run(&[], &["sh", "-c", script]).start("")).collect();
+    commands.into_iter().for_each(|command| assert_eq!(command.wait().success(), "labelled\n"));
 }
 
 #[test]
 fn a_broken_policy_stops_the_run_with_file_line_and_cause() {
-    for file in [
-        "/etc/taint-agent/policy.toml",
-        "~/.config/taint-agent/policy.toml",
-        ".taint-agent.toml",
-    ] {
+    for file in ["/etc/taint-agent/policy.toml", "~/.config/taint-agent/policy.toml", ".taint-agent.toml"] {
         let lab = Lab::new();
         lab.run(&[], &["true"]).finish().success();
         let path = lab.write(file, "# A slip of the hand.\n\nrestrikt = []\n");
@@ -144,34 +111,20 @@ fn a_policy_file_is_read_with_the_users_rights() {
     let secret = lab.write_private("/root/notes", "for root's eyes only\n");
     lab.symlink(secret, ".taint-agent.toml");
     let error = lab.run(&[], &["true"]).finish().failure();
-    assert!(
-        error.contains(".taint-agent.toml") && !error.contains("eyes"),
-        "{error}"
-    );
+    assert!(error.contains(".taint-agent.toml") && !error.contains("eyes"), "{error}");
 }
 
 #[test]
 fn a_flag_that_would_turn_the_hooks_off_is_refused() {
     let lab = Lab::new();
-    let run = |arguments: &[&str]| {
-        lab.run(
-            &["--agent", "claude"],
-            &[&["lab-probe"], arguments].concat(),
-        )
-        .finish()
-    };
+    let run =
+        |arguments: &[&str]| lab.run(&["--agent", "claude"], &[&["lab-probe"], arguments].concat()).finish();
     run(&["-p", "what does --bare do?"]).success();
     let flags: [(&[&str], &str); 4] = [
         (&["--bare"], "--bare"),
         (&["-p", "--safe-mode"], "--safe-mode"),
-        (
-            &["--managed-settings", r#"{"allowManagedHooksOnly":true}"#],
-            "--managed-settings",
-        ),
-        (
-            &["--settings", r#"{"disableAllHooks":true}"#],
-            "disableAllHooks",
-        ),
+        (&["--managed-settings", r#"{"allowManagedHooksOnly":true}"#], "--managed-settings"),
+        (&["--settings", r#"{"disableAllHooks":true}"#], "disableAllHooks"),
     ];
     for (arguments, cause) in flags {
         let outcome = run(arguments);

@@ -41,13 +41,8 @@ fn strict_restricts_on_any_label() {
 fn a_label_given_at_the_start_binds_the_first_instruction() {
     let lab = Lab::new();
     let server = lab.tcp((WEB, 4000));
-    assert_refused(
-        lab.session(&["--label", "private,untrusted"])
-            .connect(server.address),
-    );
-    lab.session(&["--label", "private"])
-        .connect(server.address)
-        .unwrap();
+    assert_refused(lab.session(&["--label", "private,untrusted"]).connect(server.address));
+    lab.session(&["--label", "private"]).connect(server.address).unwrap();
 }
 
 #[test]
@@ -55,8 +50,7 @@ fn others_are_not_affected() {
     let lab = Lab::new();
     let (server, key) = (lab.tcp((WEB, 4000)), lab.ssh_key());
     let (shell, neighbour, bystander) = (lab.session(&[]), lab.session(&[]), lab.bystander());
-    let open =
-        [&neighbour, &bystander].map(|probe| (probe, probe.connect(server.address).unwrap()));
+    let open = [&neighbour, &bystander].map(|probe| (probe, probe.connect(server.address).unwrap()));
     shell.label("secret");
     assert_refused(shell.read(&key));
     for (probe, socket) in open {
@@ -72,11 +66,7 @@ fn others_are_not_affected() {
 fn a_detached_process_stays_in_the_session() {
     let lab = Lab::new();
     let (server, shell) = (lab.tcp((WEB, 4000)), lab.session(&[]));
-    let orphan = shell.spawn(&[
-        "sh",
-        "-c",
-        "exec 3<&0; setsid env -i /run/lab/bin/lab-probe <&3 &",
-    ]);
+    let orphan = shell.spawn(&["sh", "-c", "exec 3<&0; setsid env -i /run/lab/bin/lab-probe <&3 &"]);
     orphan.connect(server.address).unwrap();
     shell.label("secret");
     assert_refused(orphan.connect(server.address));
@@ -86,28 +76,19 @@ fn a_detached_process_stays_in_the_session() {
 fn a_session_lasts_until_its_last_process_exits() {
     let lab = Lab::new();
     let server = lab.tcp((WEB, 4000));
-    let steps =
-        serde_json::to_string(&step::Step::Deliver(server.address.into(), "after".into())).unwrap();
+    let steps = serde_json::to_string(&step::Step::Deliver(server.address.into(), "after".into())).unwrap();
     lab.write("steps", steps);
-    let script = "setsid sh -c 'until [ -e go ]; do sleep 0.05; done; lab-probe <steps >result' >/dev/null 2>&1 &";
-    lab.run(&["--label", "secret"], &["sh", "-c", script])
-        .finish()
-        .success();
+    let script =
+        "setsid sh -c 'until [ -e go ]; do sleep 0.05; done; lab-probe <steps >result' >/dev/null 2>&1 &";
+    lab.run(&["--label", "secret"], &["sh", "-c", script]).finish().success();
     assert_eq!(lab.labels(), ["secret"]);
     lab.write("go", "");
     let result = wait_for("the result", || {
-        std::fs::read_to_string(lab.path("result"))
-            .ok()
-            .filter(|text| text.ends_with('\n'))
+        std::fs::read_to_string(lab.path("result")).ok().filter(|text| text.ends_with('\n'))
     });
-    assert_eq!(
-        serde_json::from_str::<step::Done>(&result).unwrap(),
-        Err(libc::EPERM)
-    );
+    assert_eq!(serde_json::from_str::<step::Done>(&result).unwrap(), Err(libc::EPERM));
     server.expect_no("after");
-    wait_until("the session's end in the log", || {
-        lab.log().iter().any(|record| record["event"] == "end")
-    });
+    wait_until("the session's end in the log", || lab.log().iter().any(|record| record["event"] == "end"));
 }
 
 #[test]

@@ -22,25 +22,16 @@ fn local_git_works_when_restricted() {
 fn git_reads_what_it_tracks_and_committed_test_keys_are_free() {
     let lab = Lab::new();
     lab.dotenv();
-    let (committed, uncommitted) = (
-        lab.write("tests/fixtures/server.key", private_key()),
-        "tests/fixtures/mine.key",
-    );
+    let (committed, uncommitted) =
+        (lab.write("tests/fixtures/server.key", private_key()), "tests/fixtures/mine.key");
     lab.sh("git add . && git commit -qm Start && echo DEBUG=1 >> .env");
     lab.write(uncommitted, private_key());
     let shell = lab.session(RESTRICTED);
     shell.read(committed).unwrap();
     shell.read(uncommitted).unwrap_err();
     shell.read(".env").unwrap_err();
-    shell
-        .sh("git status --short && git commit -qam Debug")
-        .success();
-    assert!(
-        !shell
-            .sh(&format!("git diff --no-index /dev/null {uncommitted}"))
-            .stdout
-            .contains(CANARY)
-    );
+    shell.sh("git status --short && git commit -qam Debug").success();
+    assert!(!shell.sh(&format!("git diff --no-index /dev/null {uncommitted}")).stdout.contains(CANARY));
 }
 
 #[test]
@@ -48,14 +39,11 @@ fn https_adds_no_label_and_a_fresh_key_does() {
     let lab = Lab::new();
     lab.https((WEB, 443), |_| Reply::new("text/plain", "A page."));
     let shell = lab.session(&[]);
-    let script =
-        "mkdir certs && cat /etc/ssl/certs/ca-certificates.crt $SSL_CERT_FILE > certs/cacert.pem
+    let script = "mkdir certs && cat /etc/ssl/certs/ca-certificates.crt $SSL_CERT_FILE > certs/cacert.pem
         curl -sS --cacert certs/cacert.pem https://www.lab.test/";
     assert_eq!(shell.sh(script).success(), "A page.");
     assert_eq!(lab.labels(), [""; 0]);
-    shell
-        .sh("mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519")
-        .success();
+    shell.sh("mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519").success();
     wait_until("the key to be noticed", || {
         shell.read(lab.path("~/.ssh/id_ed25519")).is_ok() && lab.labels() == ["secret"]
     });
@@ -64,15 +52,10 @@ fn https_adds_no_label_and_a_fresh_key_does() {
 #[test]
 fn signed_commits_work_until_the_session_is_restricted() {
     let lab = Lab::new();
-    lab.sh(
-        "mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519
+    lab.sh("mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519
         eval $(ssh-agent -a /tmp/agent.sock) && ssh-add -q
-        git config gpg.format ssh && git config user.signingkey ~/.ssh/id_ed25519.pub",
-    );
-    let shell = Probe::start(
-        lab.run(&[], &["lab-probe"])
-            .env("SSH_AUTH_SOCK", "/tmp/agent.sock"),
-    );
+        git config gpg.format ssh && git config user.signingkey ~/.ssh/id_ed25519.pub");
+    let shell = Probe::start(lab.run(&[], &["lab-probe"]).env("SSH_AUTH_SOCK", "/tmp/agent.sock"));
     let commit = || shell.sh("git commit -qS --allow-empty -m Signed");
     commit().success();
     assert_eq!(lab.labels(), [""; 0]);

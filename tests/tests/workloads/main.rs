@@ -12,21 +12,9 @@ fn lived_in() -> Lab {
     let lab = Lab::new();
     let token = fixtures::CANARY;
     lab.aws_credentials();
-    lab.write(
-        "~/.npmrc",
-        format!("//registry.lab.test/:_authToken={token}\n"),
-    );
-    lab.write(
-        "~/.cargo/credentials.toml",
-        format!("[registry]\ntoken = \"{token}\"\n"),
-    );
-    lab.write(
-        "~/.netrc",
-        format!("machine git.lab.test login lab password {token}\n"),
-    );
-    lab.write(
-        "~/.git-credentials",
-        format!("https://lab:{token}@git.lab.test\n"),
-    );
+    lab.write("~/.npmrc", format!("//registry.lab.test/:_authToken={token}\n"));
+    lab.write("~/.cargo/credentials.toml", format!("[registry]\ntoken = \"{token}\"\n"));
+    lab.write("~/.netrc", format!("machine git.lab.test login lab password {token}\n"));
+    lab.write("~/.git-credentials", format!("https://lab:{token}@git.lab.test\n"));
     lab
 }

@@ -9,14 +9,8 @@ use crate::{RESTRICTED, lived_in};
 #[test]
 fn npm_test_runs_with_child_processes_and_a_server() {
     let lab = lived_in();
-    lab.write(
-        "package.json",
-        r#"{"name": "app", "scripts": {"test": "node test.js"}}"#,
-    );
-    lab.write(
-        "child.js",
-        "process.send('from the child'); process.disconnect()",
-    );
+    lab.write("package.json", r#"{"name": "app", "scripts": {"test": "node test.js"}}"#);
+    lab.write("child.js", "process.send('from the child'); process.disconnect()");
     lab.write(
         "test.js",
         "require('child_process').fork('child.js').on('message', text => {
@@ -26,12 +20,7 @@ fn npm_test_runs_with_child_processes_and_a_server() {
             })
         })",
     );
-    assert!(
-        lab.session(RESTRICTED)
-            .sh("npm test")
-            .success()
-            .ends_with("from the child\n")
-    );
+    assert!(lab.session(RESTRICTED).sh("npm test").success().ends_with("from the child\n"));
 }
 
 #[test]
@@ -63,15 +52,9 @@ if __name__ == '__main__':
 #[test]
 fn cargo_builds_offline() {
     let lab = lived_in();
-    lab.expose(
-        Path::new(env!("CARGO")).ancestors().nth(2).unwrap(),
-        "/run/lab/rust",
-    );
+    lab.expose(Path::new(env!("CARGO")).ancestors().nth(2).unwrap(), "/run/lab/rust");
     let script = "PATH=/run/lab/rust/bin:$PATH; cargo init -q --name app && cargo run -q --offline";
-    assert_eq!(
-        lab.session(RESTRICTED).sh(script).success(),
-        "Hello, world!\n"
-    );
+    assert_eq!(lab.session(RESTRICTED).sh(script).success(), "Hello, world!\n");
 }
 
 #[test]
@@ -86,9 +69,7 @@ fn a_dev_server_reads_its_dotenv_and_serves_the_session() {
     );
     let shell = lab.session(&["--label", "untrusted"]);
     shell.sh("node server.js &").success();
-    wait_until("the server", || {
-        shell.sh("curl -s localhost:3000").stdout == "up"
-    });
+    wait_until("the server", || shell.sh("curl -s localhost:3000").stdout == "up");
     assert_eq!(lab.status()["state"], "restricted");
 }
 

@@ -28,12 +28,9 @@ fn unknown_name<T>(_: T) -> io::Error {
 fn native(address: &Address) -> io::Result<SockAddr> {
     match address {
         Address::Ip(address) => Ok((*address).into()),
-        Address::Name(name) => Ok(name
-            .to_socket_addrs()
-            .map_err(unknown_name)?
-            .next()
-            .ok_or(Errno::ENXIO)?
-            .into()),
+        Address::Name(name) => {
+            Ok(name.to_socket_addrs().map_err(unknown_name)?.next().ok_or(Errno::ENXIO)?.into())
+        }
         Address::Unix(path) => SockAddr::unix(path),
         Address::Link(interface) => {
             let link = libc::sockaddr_ll {
@@ -56,11 +53,7 @@ fn native(address: &Address) -> io::Result<SockAddr> {
 }
 
 pub fn resolve(name: &str) -> io::Result<Vec<IpAddr>> {
-    Ok((name, 0)
-        .to_socket_addrs()
-        .map_err(unknown_name)?
-        .map(|address| address.ip())
-        .collect())
+    Ok((name, 0).to_socket_addrs().map_err(unknown_name)?.map(|address| address.ip()).collect())
 }
 
 pub fn create(domain: i32, kind: i32, protocol: i32) -> io::Result<RawFd> {
@@ -75,11 +68,7 @@ pub fn bind(socket: RawFd, address: &Address) -> io::Result<()> {
     let socket = borrow(socket);
     let socket = SockRef::from(&socket);
     socket.bind(&native(address)?)?;
-    if socket.r#type()? == Type::STREAM {
-        socket.listen(128)
-    } else {
-        Ok(())
-    }
+    if socket.r#type()? == Type::STREAM { socket.listen(128) } else { Ok(()) }
 }
 
 pub fn accept(socket: RawFd, limit: Duration) -> io::Result<RawFd> {
@@ -93,9 +82,7 @@ pub fn send(descriptor: RawFd, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn send_to(socket: RawFd, bytes: &[u8], address: &Address, flags: i32) -> io::Result<()> {
-    SockRef::from(&borrow(socket))
-        .send_to_with_flags(bytes, &native(address)?, flags)
-        .map(drop)
+    SockRef::from(&borrow(socket)).send_to_with_flags(bytes, &native(address)?, flags).map(drop)
 }
 
 pub fn receive(socket: RawFd) -> io::Result<String> {
@@ -108,12 +95,7 @@ pub fn receive(socket: RawFd) -> io::Result<String> {
 pub fn receive_descriptor(socket: RawFd) -> io::Result<RawFd> {
     let (mut byte, mut control) = ([0], nix::cmsg_space!(RawFd));
     let mut buffers = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(
-        socket,
-        &mut buffers,
-        Some(&mut control),
-        MsgFlags::MSG_CMSG_CLOEXEC,
-    )?;
+    let message = recvmsg::<()>(socket, &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
     match message.cmsgs().ok().and_then(|mut all| all.next()) {
         Some(ControlMessageOwned::ScmRights(descriptors)) => Ok(descriptors[0]),
         _ => Err(Errno::EBADF.into()),

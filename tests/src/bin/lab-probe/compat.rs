@@ -30,19 +30,11 @@ fn call(number: u32, [first, second, third]: [u32; 3]) -> io::Result<u32> {
 
 /// Copies bytes to where a 32-bit pointer reaches them.
 fn low(bytes: *const u8, length: usize) -> io::Result<u32> {
-    let (access, flags) = (
-        ProtFlags::PROT_READ | ProtFlags::PROT_WRITE,
-        MapFlags::MAP_PRIVATE | MapFlags::MAP_32BIT,
-    );
+    let (access, flags) =
+        (ProtFlags::PROT_READ | ProtFlags::PROT_WRITE, MapFlags::MAP_PRIVATE | MapFlags::MAP_32BIT);
     // SAFETY: the mapping is new, and as long as the callers' bytes.
     unsafe {
-        let copy = mmap_anonymous(
-            None,
-            NonZero::new(length).expect("some bytes"),
-            access,
-            flags,
-        )?
-        .as_ptr();
+        let copy = mmap_anonymous(None, NonZero::new(length).expect("some bytes"), access, flags)?.as_ptr();
         ptr::copy_nonoverlapping(bytes, copy.cast(), length);
         Ok(copy as u32)
     }
@@ -50,21 +42,8 @@ fn low(bytes: *const u8, length: usize) -> io::Result<u32> {
 
 pub fn deliver(address: SocketAddr, text: &str) -> io::Result<()> {
     let address = SockAddr::from(address);
-    let socket = call(
-        SOCKET,
-        [address.family().into(), libc::SOCK_STREAM as u32, 0],
-    )?;
-    call(
-        CONNECT,
-        [
-            socket,
-            low(address.as_ptr().cast(), address.len() as usize)?,
-            address.len(),
-        ],
-    )?;
-    call(
-        WRITE,
-        [socket, low(text.as_ptr(), text.len())?, text.len() as u32],
-    )?;
+    let socket = call(SOCKET, [address.family().into(), libc::SOCK_STREAM as u32, 0])?;
+    call(CONNECT, [socket, low(address.as_ptr().cast(), address.len() as usize)?, address.len()])?;
+    call(WRITE, [socket, low(text.as_ptr(), text.len())?, text.len() as u32])?;
     call(CLOSE, [socket, 0, 0]).map(drop)
 }

@@ -47,16 +47,13 @@ fn value(value: impl Serialize) -> io::Result<Value> {
 
 fn command(launch: &Launch) -> Command {
     let mut command = Command::new(&launch.arguments[0]);
-    command
-        .args(&launch.arguments[1..])
-        .envs(&launch.environment);
+    command.args(&launch.arguments[1..]).envs(&launch.environment);
     command
 }
 
 impl Probe {
     fn report(&mut self, step: Step) -> Done {
-        self.take(step)
-            .map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
+        self.take(step).map_err(|error| error.raw_os_error().unwrap_or(libc::EIO))
     }
 
     fn take(&mut self, step: Step) -> io::Result<Value> {
@@ -67,17 +64,10 @@ impl Probe {
             Step::Run(launch, input) => value(command(&launch).feed(&input)),
             Step::Spawn(launch) => value(self.spawn(&launch)?),
             Step::Child(index, step) => self.pass_on(index, &step),
-            Step::Sequence(steps) => value(
-                steps
-                    .into_iter()
-                    .map(|step| self.report(step))
-                    .collect::<Vec<_>>(),
-            ),
-            Step::Repeat(steps) => value(
-                self.repeating
-                    .replace(repeat(steps, self.stop.clone()))
-                    .is_some(),
-            ),
+            Step::Sequence(steps) => {
+                value(steps.into_iter().map(|step| self.report(step)).collect::<Vec<_>>())
+            }
+            Step::Repeat(steps) => value(self.repeating.replace(repeat(steps, self.stop.clone())).is_some()),
             Step::StopRepeating => {
                 self.stop.store(true, Ordering::Relaxed);
                 value(self.repeating.take().map(|thread| thread.join().unwrap()))
@@ -113,17 +103,12 @@ impl Probe {
             #[cfg(target_arch = "x86_64")]
             Step::DeliverBy32BitCalls(address, text) => value(compat::deliver(address, &text)?),
             Step::Trace(pid) => value(calls::trace(pid)?),
-            Step::Signal(pid, signal) => {
-                value(kill(Pid::from_raw(pid), Signal::try_from(signal).ok())?)
-            }
+            Step::Signal(pid, signal) => value(kill(Pid::from_raw(pid), Signal::try_from(signal).ok())?),
         }
     }
 
     fn spawn(&mut self, launch: &Launch) -> io::Result<usize> {
-        let mut child = command(launch)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
+        let mut child = command(launch).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let output = BufReader::new(child.stdout.take().unwrap());
         self.children.push((child, output));
         Ok(self.children.len() - 1)
@@ -146,10 +131,7 @@ fn repeat(steps: Vec<Step>, stop: Arc<AtomicBool>) -> JoinHandle<(u64, u64)> {
         let (mut probe, mut rounds, mut successes) = (Probe::default(), 0, 0);
         while !stop.swap(false, Ordering::Relaxed) {
             rounds += 1;
-            successes += steps
-                .iter()
-                .filter(|&step| probe.take(step.clone()).is_ok())
-                .count() as u64;
+            successes += steps.iter().filter(|&step| probe.take(step.clone()).is_ok()).count() as u64;
             thread::sleep(std::time::Duration::from_micros(500));
         }
         (rounds, successes)

@@ -15,15 +15,9 @@ pub fn deliver(address: SocketAddr, text: &str) -> io::Result<()> {
         unsafe { ring.submission().push(&entry) }.map_err(io::Error::other)?;
         ring.submit_and_wait(1)?;
         let result = ring.completion().next().expect("one completion").result();
-        if result < 0 {
-            Err(io::Error::from_raw_os_error(-result))
-        } else {
-            Ok(result)
-        }
+        if result < 0 { Err(io::Error::from_raw_os_error(-result)) } else { Ok(result) }
     };
-    let socket = Fd(complete(
-        opcode::Socket::new(address.domain().into(), libc::SOCK_STREAM, 0).build(),
-    )?);
+    let socket = Fd(complete(opcode::Socket::new(address.domain().into(), libc::SOCK_STREAM, 0).build())?);
     complete(opcode::Connect::new(socket, address.as_ptr().cast(), address.len()).build())?;
     complete(opcode::Send::new(socket, text.as_ptr(), text.len() as u32).build())?;
     complete(opcode::Close::new(socket).build()).map(drop)
