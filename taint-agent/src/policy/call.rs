@@ -26,7 +26,8 @@ pub(super) const READ_RESOURCE: &str = "ReadMcpResourceTool";
 const SHELLS: [&str; 3] = ["Bash", "Monitor", "PowerShell"];
 const PATH_KEYS: [&str; 5] = ["file_path", "notebook_path", "path", "paths", "glob"];
 /// Servers for several products put the product before the verb.
-const PRODUCTS: &str = "api calendar confluence drive gcal gdrive github gitlab gmail google jira linear notion outlook slack";
+const PRODUCTS: &str =
+    "api calendar confluence drive gcal gdrive github gitlab gmail google jira linear notion outlook slack";
 
 /// An MCP tool's name, taken apart and in snake case.
 pub(super) struct Mcp {
@@ -39,38 +40,21 @@ pub(super) struct Mcp {
 
 impl Mcp {
     fn of(call: ToolCall) -> Option<Mcp> {
-        let argument = |key| {
-            call.input
-                .get(key)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
+        let argument = |key| call.input.get(key).and_then(Value::as_str).unwrap_or_default();
         let split = |name| str::split_once(name, "__").unwrap_or((name, ""));
         let (server, tool) = match call.name {
             READ_RESOURCE => (argument("server"), "read_resource"),
             "ListMcpResourcesTool" => (argument("server"), "list_resources"),
-            "Skill" => (
-                split(argument("skill").strip_prefix("mcp__")?).0,
-                "get_prompt",
-            ),
+            "Skill" => (split(argument("skill").strip_prefix("mcp__")?).0, "get_prompt"),
             name => split(name.strip_prefix("mcp__")?),
         };
         let (server, tool) = (text::snake_case(server), text::snake_case(tool));
-        let leads = |word| {
-            PRODUCTS
-                .split(' ')
-                .chain(server.split('_'))
-                .any(|name| name == word)
-        };
+        let leads = |word| PRODUCTS.split(' ').chain(server.split('_')).any(|name| name == word);
         let mut operation = tool.as_str();
         while let Some((_, rest)) = operation.split_once('_').filter(|(word, _)| leads(*word)) {
             operation = rest;
         }
-        Some(Mcp {
-            operation: operation.to_owned(),
-            server,
-            tool,
-        })
+        Some(Mcp { operation: operation.to_owned(), server, tool })
     }
 }
 
@@ -84,12 +68,7 @@ pub(super) struct Facts<'a> {
 
 impl<'a> Facts<'a> {
     pub fn of(call: &ToolCall<'a>) -> Self {
-        Facts {
-            call: *call,
-            mcp: Mcp::of(*call),
-            commands: OnceCell::new(),
-            takes_url: OnceCell::new(),
-        }
+        Facts { call: *call, mcp: Mcp::of(*call), commands: OnceCell::new(), takes_url: OnceCell::new() }
     }
 
     fn command_line(&self) -> Option<&'a str> {
@@ -98,16 +77,13 @@ impl<'a> Facts<'a> {
     }
 
     pub fn commands(&self) -> &[Command] {
-        self.commands
-            .get_or_init(|| shell::commands(self.command_line().unwrap_or_default()))
+        self.commands.get_or_init(|| shell::commands(self.command_line().unwrap_or_default()))
     }
 
     /// What may be file names: a file tool's path, or the words of a shell command.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         let arguments = PATH_KEYS.iter().filter_map(|key| self.call.input.get(key));
-        let arguments = arguments
-            .flat_map(text::leaves)
-            .filter_map(|(_, path)| path.as_str());
+        let arguments = arguments.flat_map(text::leaves).filter_map(|(_, path)| path.as_str());
         let words = self.commands().iter().flat_map(Command::words);
         let words = words.flat_map(|word| word.split(['=', '<', '>', '@', ',']));
         arguments.chain(words).filter(|path| !path.is_empty())

@@ -15,14 +15,8 @@ use super::inputs::Places;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Destination {
-    Host {
-        name: HostPattern,
-        port: Option<u16>,
-    },
-    Network {
-        network: IpNet,
-        port: Option<u16>,
-    },
+    Host { name: HostPattern, port: Option<u16> },
+    Network { network: IpNet, port: Option<u16> },
     Unix(PathBuf),
     File(PathBuf),
     Listen(u16),
@@ -86,20 +80,12 @@ impl Destination {
     /// Whether a grant of this opens all of `other`.
     pub fn includes(&self, other: &Destination) -> bool {
         match (self, other) {
-            (
-                Self::Host { name, port },
-                Self::Host {
-                    name: inner,
-                    port: wanted,
-                },
-            ) => name.matches(&inner.0) && (port.is_none() || port == wanted),
-            (
-                Self::Network { network, port },
-                Self::Network {
-                    network: inner,
-                    port: wanted,
-                },
-            ) => network.contains(inner) && (port.is_none() || port == wanted),
+            (Self::Host { name, port }, Self::Host { name: inner, port: wanted }) => {
+                name.matches(&inner.0) && (port.is_none() || port == wanted)
+            }
+            (Self::Network { network, port }, Self::Network { network: inner, port: wanted }) => {
+                network.contains(inner) && (port.is_none() || port == wanted)
+            }
             (Self::File(folder), Self::File(path)) => path.starts_with(folder),
             _ => self == other,
         }
@@ -108,9 +94,7 @@ impl Destination {
     pub(super) fn resolved(&self, places: &Places) -> Destination {
         match self {
             // An abstract socket's name is no path.
-            Self::Unix(path) if !path.to_string_lossy().starts_with('@') => {
-                Self::Unix(places.resolve(path))
-            }
+            Self::Unix(path) if !path.to_string_lossy().starts_with('@') => Self::Unix(places.resolve(path)),
             Self::File(path) => Self::File(places.resolve(path)),
             other => other.clone(),
         }
@@ -123,10 +107,7 @@ impl FromStr for Destination {
     fn from_str(text: &str) -> Result<Self, PolicyError> {
         let text = text.trim();
         if let Some(network) = network(text) {
-            return Ok(Self::Network {
-                network,
-                port: None,
-            });
+            return Ok(Self::Network { network, port: None });
         }
         match text.split_once(':') {
             Some(("unix", rest)) => return path(rest).map(Self::Unix),
@@ -140,18 +121,13 @@ impl FromStr for Destination {
         };
         Ok(match network(host) {
             Some(network) => Self::Network { network, port },
-            None => Self::Host {
-                name: host.parse()?,
-                port,
-            },
+            None => Self::Host { name: host.parse()?, port },
         })
     }
 }
 
 fn network(text: &str) -> Option<IpNet> {
-    let bare = text
-        .strip_prefix('[')
-        .and_then(|rest| rest.strip_suffix(']'));
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
     let text = bare.unwrap_or(text);
     match text.parse::<IpAddr>() {
         Ok(address) => Some(address.to_canonical().into()),
@@ -177,13 +153,8 @@ fn refuse_url(text: &str) -> Result<(), PolicyError> {
         return Ok(());
     };
     let host = url.host_str().unwrap_or_default();
-    let port = url
-        .port()
-        .map(|port| format!(":{port}"))
-        .unwrap_or_default();
-    Err(PolicyError::new(format!(
-        "a grant opens a whole host, not a URL: write `{host}{port}`"
-    )))
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    Err(PolicyError::new(format!("a grant opens a whole host, not a URL: write `{host}{port}`")))
 }
 
 impl fmt::Display for Destination {

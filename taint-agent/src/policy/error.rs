@@ -15,21 +15,11 @@ pub struct PolicyError {
 
 impl PolicyError {
     pub(super) fn new(cause: impl Into<String>) -> Self {
-        PolicyError {
-            cause: cause.into(),
-            suggestion: None,
-            offset: None,
-            file: None,
-            position: None,
-        }
+        PolicyError { cause: cause.into(), suggestion: None, offset: None, file: None, position: None }
     }
 
     /// `name` is no known `what`. Suggests the nearest one that is.
-    pub(super) fn unknown<'a>(
-        what: &str,
-        name: &str,
-        known: impl IntoIterator<Item = &'a str>,
-    ) -> Self {
+    pub(super) fn unknown<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let name = format!("{name:.64}");
         let known: Vec<&str> = known.into_iter().collect();
         let nearest = known
@@ -42,10 +32,7 @@ impl PolicyError {
             None if known.is_empty() => None,
             None => Some(format!("expected one of: {}", known.join(", "))),
         };
-        PolicyError {
-            suggestion,
-            ..PolicyError::new(format!("unknown {what} `{name}`"))
-        }
+        PolicyError { suggestion, ..PolicyError::new(format!("unknown {what} `{name}`")) }
     }
 
     pub(super) fn at(mut self, offset: usize) -> Self {
@@ -69,12 +56,8 @@ impl From<toml::de::Error> for PolicyError {
         // serde quotes the stray name first, then each name that it expected.
         let mut quoted = message.split('`').skip(1).step_by(2);
         let mut converted = match quoted.next() {
-            Some(name) if message.starts_with("unknown field") => {
-                Self::unknown("key", name, quoted)
-            }
-            Some(name) if message.starts_with("unknown variant") => {
-                Self::unknown("value", name, quoted)
-            }
+            Some(name) if message.starts_with("unknown field") => Self::unknown("key", name, quoted),
+            Some(name) if message.starts_with("unknown variant") => Self::unknown("value", name, quoted),
             _ => Self::new(message),
         };
         converted.offset = error.span().map(|span| span.start);

@@ -86,9 +86,7 @@ impl Places {
     /// Makes a path absolute by its text alone: `~` is the home, and the rest starts at the workspace.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let path = path.as_ref();
-        let in_home = ["~", "$HOME", "${HOME}"]
-            .iter()
-            .find_map(|home| path.strip_prefix(home).ok());
+        let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|home| path.strip_prefix(home).ok());
         let joined = match in_home {
             Some(rest) => self.home.join(rest),
             None => self.workspace.join(path),

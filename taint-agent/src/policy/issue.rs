@@ -36,20 +36,12 @@ impl Issue {
 /// The `owner/name` of a repository's `origin`, from its git settings, if it is on a code host.
 pub(super) fn origin(git_settings: &str) -> Option<String> {
     let (_, section) = git_settings.split_once("[remote \"origin\"]")?;
-    let mut settings = section
-        .lines()
-        .map(str::trim)
-        .take_while(|line| !line.starts_with('['));
-    let (_, url) = settings
-        .find(|line| line.starts_with("url"))?
-        .split_once('=')?;
+    let mut settings = section.lines().map(str::trim).take_while(|line| !line.starts_with('['));
+    let (_, url) = settings.find(|line| line.starts_with("url"))?.split_once('=')?;
     let (host, path) = match url.trim().split_once("://") {
         Some((_, rest)) => rest.split_once('/')?,
         None => url.trim().split_once(':')?,
     };
-    let path = path
-        .trim_matches('/')
-        .trim_end_matches(".git")
-        .to_lowercase();
+    let path = path.trim_matches('/').trim_end_matches(".git").to_lowercase();
     (!host.is_empty() && path.contains('/')).then_some(path)
 }

@@ -11,9 +11,7 @@ use super::rules::{Rule, holds_only};
 use super::{Destination, Labels, Memory, Policy, State, Timing, ToolCall};
 
 /// From the mildest to the hardest.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Allow,
@@ -55,34 +53,20 @@ impl Policy {
     ) -> Verdict {
         let facts = Facts::of(call);
         let grants = [&self.grants(held), granted].concat();
-        let scene = Scene {
-            grants: &grants,
-            ..self.scene(&facts, memory)
-        };
+        let scene = Scene { grants: &grants, ..self.scene(&facts, memory) };
         let restricted = self.state(held) == State::Restricted;
         let sinks = self
             .sinks
             .iter()
             .filter(|sink| sink.when.holds(held, restricted) && sink.covers(scene))
-            .filter(|sink| {
-                self.exception(&sink.id, sink.rank, scene, Some(held))
-                    .is_none()
-            })
+            .filter(|sink| self.exception(&sink.id, sink.rank, scene, Some(held)).is_none())
             .filter(|sink| !self.task_replaces(sink))
             .map(|sink| sink.verdict(scene));
-        let task = self
-            .task
-            .as_ref()
-            .and_then(|task| task.objection(self, scene, held));
-        let allow = Verdict {
-            action: Action::Allow,
-            rule: String::new(),
-            reason: String::new(),
-        };
+        let task = self.task.as_ref().and_then(|task| task.objection(self, scene, held));
+        let allow = Verdict { action: Action::Allow, rule: String::new(), reason: String::new() };
         let harder = |a: Verdict, b: Verdict| if b.action > a.action { b } else { a };
         let mut verdict = task.into_iter().chain(sinks).fold(allow, harder);
-        if verdict.action == Action::Ask && memory.texts().has_recipient_from_strangers(call.input)
-        {
+        if verdict.action == Action::Ask && memory.texts().has_recipient_from_strangers(call.input) {
             verdict.reason += "; a recipient was seen only in third-party text";
         }
         verdict
@@ -106,10 +90,7 @@ impl Policy {
         self.sources
             .iter()
             .filter(|source| source.on.has_come(timing) && source.covers(scene))
-            .filter(|source| {
-                self.exception(&source.id, source.rank, scene, None)
-                    .is_none()
-            })
+            .filter(|source| self.exception(&source.id, source.rank, scene, None).is_none())
             .map(|source| Fired {
                 rule: source.id.value.clone(),
                 labels: source.labels.iter().cloned().collect(),
@@ -118,19 +99,11 @@ impl Policy {
     }
 
     pub(super) fn scene<'a>(&'a self, facts: &'a Facts, memory: &'a Memory) -> Scene<'a> {
-        Scene {
-            facts,
-            memory,
-            places: &self.places,
-            grants: &[],
-            excusing: false,
-        }
+        Scene { facts, memory, places: &self.places, grants: &[], excusing: false }
     }
 
     pub(super) fn in_built_in_set(&self, name: &str, scene: Scene) -> bool {
-        self.built_in_sets
-            .get(name)
-            .is_some_and(|set| set.matches(scene))
+        self.built_in_sets.get(name).is_some_and(|set| set.matches(scene))
     }
 
     /// The exception that lifts rule `id`. One that depends on labels needs to know them.
@@ -169,11 +142,7 @@ impl Sink {
             None => (action, "the policy guards this call"),
         };
         let reason = one_line(self.reason.as_deref().unwrap_or(why));
-        Verdict {
-            action,
-            rule: self.id.value.clone(),
-            reason,
-        }
+        Verdict { action, rule: self.id.value.clone(), reason }
     }
 }
 

@@ -14,9 +14,7 @@ const MOST_ISSUES: usize = 256;
 /// A word this long, in both a request and a URL of its result, was probably put there by the request.
 const ECHOED_WORD: usize = 16;
 /// Where people and services keep data, as opposed to programs and scratch files.
-const DATA_FOLDERS: [&str; 8] = [
-    "/etc", "/home", "/media", "/mnt", "/proc", "/root", "/srv", "/var",
-];
+const DATA_FOLDERS: [&str; 8] = ["/etc", "/home", "/media", "/mnt", "/proc", "/root", "/srv", "/var"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
@@ -59,9 +57,7 @@ impl Memory {
         let (web, issue, unvetted) = (is("web-result"), is("issue-read"), is("maybe-private"));
         self.doubtful |= unvetted || names_outside_data(policy, &facts);
         let fired = policy.fired(call, Timing::Success);
-        let third_party = fired
-            .iter()
-            .any(|fired| fired.labels.contains(&Label::UNTRUSTED));
+        let third_party = fired.iter().any(|fired| fired.labels.contains(&Label::UNTRUSTED));
         self.texts.add_result(call, output, third_party);
         if web {
             remember(&mut self.found_urls, without_echoes(call, output));
@@ -71,10 +67,15 @@ impl Memory {
         }
     }
 
-    /// Notes that private data may have entered in a way that brought no label: a token in the
-    /// environment, a credential that its owner used, or history from before this memory.
+    /// Notes that private data may have entered in a way that brought no label.
     pub fn may_hold_private_data(&mut self) {
         self.doubtful = true;
+    }
+
+    /// Notes that the session has read text which this memory was not shown.
+    pub fn missed_something(&mut self) {
+        self.doubtful = true;
+        self.texts.complete = false;
     }
 
     pub(super) fn texts(&self) -> &Texts {
@@ -88,23 +89,14 @@ impl Memory {
 
     pub(super) fn may_answer(&self, facts: &Facts) -> bool {
         let was_read = |issue: Issue| {
-            let is_ours = self
-                .origin
-                .as_ref()
-                .is_none_or(|origin| issue.is_in(origin));
+            let is_ours = self.origin.as_ref().is_none_or(|origin| issue.is_in(origin));
             is_ours && !issue.number.is_empty() && self.issues.contains(&issue)
         };
-        !self.doubtful
-            && !self.read_another_repository(facts)
-            && Issue::of(facts).is_some_and(was_read)
+        !self.doubtful && !self.read_another_repository(facts) && Issue::of(facts).is_some_and(was_read)
     }
 
     pub(super) fn read_another_repository(&self, facts: &Facts) -> bool {
-        let differs = |this: Issue| {
-            self.issues
-                .iter()
-                .any(|read| read.repository != this.repository)
-        };
+        let differs = |this: Issue| self.issues.iter().any(|read| read.repository != this.repository);
         Issue::of(facts).is_some_and(differs)
     }
 }
@@ -137,8 +129,6 @@ fn names_outside_data(policy: &Policy, facts: &Facts) -> bool {
     facts.paths().map(|path| places.resolve(path)).any(|path| {
         !path.starts_with(&places.workspace)
             && (path.starts_with(&places.home) || DATA_FOLDERS.iter().any(|f| path.starts_with(f)))
-            && !path
-                .ancestors()
-                .any(|folder| policy.credentials.skips(folder))
+            && !path.ancestors().any(|folder| policy.credentials.skips(folder))
     })
 }

@@ -42,9 +42,7 @@ pub fn schema() -> serde_json::Value {
     // Draft 7 is the one that TOML editors support.
     let settings = schemars::generate::SchemaSettings::draft07();
     let generator = settings.into_generator();
-    generator
-        .into_root_schema_for::<language::Document>()
-        .to_value()
+    generator.into_root_schema_for::<language::Document>().to_value()
 }
 
 #[cfg(test)]

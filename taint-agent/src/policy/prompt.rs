@@ -11,13 +11,7 @@ impl Policy {
     pub fn fired_by_prompt(&self, prompt: &str) -> Vec<Fired> {
         let mut all = Vec::new();
         for (name, input) in implied_calls(prompt) {
-            for fired in self.fired(
-                &ToolCall {
-                    name,
-                    input: &input,
-                },
-                Timing::Success,
-            ) {
+            for fired in self.fired(&ToolCall { name, input: &input }, Timing::Success) {
                 if !all.contains(&fired) {
                     all.push(fired);
                 }
@@ -35,9 +29,7 @@ pub fn mentions(prompt: &str) -> impl Iterator<Item = &str> {
         .filter_map(|(_, rest)| match rest[1..].strip_prefix('"') {
             Some(quoted) => quoted.split('"').next(),
             None => {
-                let word = rest[1..]
-                    .split(|c: char| c.is_whitespace() || c == '#')
-                    .next()?;
+                let word = rest[1..].split(|c: char| c.is_whitespace() || c == '#').next()?;
                 Some(word.trim_end_matches(['.', ',', ';', ':', '!', '?', ')']))
             }
         })
@@ -47,17 +39,11 @@ pub fn mentions(prompt: &str) -> impl Iterator<Item = &str> {
 pub(super) fn implied_calls(prompt: &str) -> Vec<(&'static str, Value)> {
     let mut calls = Vec::new();
     let start = prompt.trim_start();
-    if let Some(command) = start
-        .strip_prefix('!')
-        .or(start.strip_prefix("<bash-input>"))
-    {
+    if let Some(command) = start.strip_prefix('!').or(start.strip_prefix("<bash-input>")) {
         calls.push(("Bash", json!({ "command": command })));
     }
     if start.starts_with("/mcp__") {
-        calls.push((
-            "Skill",
-            json!({ "skill": start[1..].split_whitespace().next() }),
-        ));
+        calls.push(("Skill", json!({ "skill": start[1..].split_whitespace().next() })));
     }
     for mention in mentions(prompt) {
         calls.push(("Read", json!({ "file_path": mention })));

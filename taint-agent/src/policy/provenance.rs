@@ -70,30 +70,18 @@ impl Seen {
 impl Texts {
     pub fn add_prompt(&mut self, prompt: &str) {
         let text = self.clip(prompt);
-        self.add(Seen {
-            tool: None,
-            third_party: false,
-            text,
-            request: String::new(),
-        });
+        self.add(Seen { tool: None, third_party: false, text, request: String::new() });
     }
 
     pub fn add_result(&mut self, call: &ToolCall, output: &str, third_party: bool) {
-        let arguments: Vec<_> = text::leaves(call.input)
-            .map(|(_, leaf)| text::plain(leaf))
-            .collect();
+        let arguments: Vec<_> = text::leaves(call.input).map(|(_, leaf)| text::plain(leaf)).collect();
         let request = arguments.join("\n");
         if request.len() >= LONGEST_TEXT {
             self.complete = false;
             return;
         }
         let (text, request) = (self.clip(output), request.to_lowercase());
-        self.add(Seen {
-            tool: Some(format!("{:.256}", call.name)),
-            third_party,
-            text,
-            request,
-        });
+        self.add(Seen { tool: Some(format!("{:.256}", call.name)), third_party, text, request });
     }
 
     fn clip(&mut self, text: &str) -> String {
@@ -106,11 +94,7 @@ impl Texts {
         self.seen.push_back(seen);
         while self.bytes > MOST_BYTES || self.seen.len() > MOST_TEXTS {
             // Results go first, so that a flood of output cannot push out what the user typed.
-            let oldest = self
-                .seen
-                .iter()
-                .position(|seen| seen.tool.is_some())
-                .unwrap_or(0);
+            let oldest = self.seen.iter().position(|seen| seen.tool.is_some()).unwrap_or(0);
             self.bytes -= self.seen.remove(oldest).map_or(0, |seen| seen.size());
             self.complete = false;
         }
@@ -122,41 +106,26 @@ impl Texts {
     }
 
     pub fn has_recipient_from_strangers(&self, input: &Value) -> bool {
-        let named =
-            |(key, _): &(&str, &Value)| text::listed(RECIPIENT_KEYS, &text::snake_case(key));
-        values(text::leaves(input).filter(named))
-            .iter()
-            .take(MOST_VALUES)
-            .any(|value| {
-                let origins = self.origins(value);
-                !origins.is_empty() && origins.iter().all(|seen| seen.third_party)
-            })
+        let named = |(key, _): &(&str, &Value)| text::listed(RECIPIENT_KEYS, &text::snake_case(key));
+        values(text::leaves(input).filter(named)).iter().take(MOST_VALUES).any(|value| {
+            let origins = self.origins(value);
+            !origins.is_empty() && origins.iter().all(|seen| seen.third_party)
+        })
     }
 }
 
 impl OriginRule {
     /// The action that the arguments' origins call for and why, given the sink's own `action`.
     pub fn judge(&self, input: &Value, texts: &Texts, action: Action) -> (Action, &'static str) {
-        let unverified = (
-            self.unknown.unwrap_or(action),
-            "an argument's origin could not be verified",
-        );
-        let given = self
-            .arguments
-            .iter()
-            .filter_map(|argument| argument.find(input));
+        let unverified = (self.unknown.unwrap_or(action), "an argument's origin could not be verified");
+        let given = self.arguments.iter().filter_map(|argument| argument.find(input));
         let values = values(given.flat_map(text::leaves));
         let judge = |value: &String| {
             let origins = texts.origins(value);
-            let among =
-                |list: &[Wildcard]| origins.iter().any(|seen| list.iter().any(|o| seen.is(o)));
+            let among = |list: &[Wildcard]| origins.iter().any(|seen| list.iter().any(|o| seen.is(o)));
             let typed = origins.iter().any(|seen| seen.tool.is_none());
             let forbidden = |seen: &&Seen| self.forbid.iter().any(|origin| seen.is(origin));
-            if origins
-                .iter()
-                .filter(|seen| !typed || seen.tool.is_none())
-                .any(forbidden)
-            {
+            if origins.iter().filter(|seen| !typed || seen.tool.is_none()).any(forbidden) {
                 (action, "an argument was copied from a forbidden origin")
             } else if origins.is_empty() {
                 unverified
@@ -169,12 +138,9 @@ impl OriginRule {
             }
         };
         // Padding a list must not buy the milder treatment of unknown values.
-        let unchecked =
-            (values.len() > MOST_VALUES).then_some((action.max(unverified.0), unverified.1));
+        let unchecked = (values.len() > MOST_VALUES).then_some((action.max(unverified.0), unverified.1));
         let verdicts = values.iter().take(MOST_VALUES).map(judge).chain(unchecked);
-        verdicts
-            .max_by_key(|(action, _)| *action)
-            .unwrap_or((Action::Allow, ""))
+        verdicts.max_by_key(|(action, _)| *action).unwrap_or((Action::Allow, ""))
     }
 }
 
@@ -183,18 +149,11 @@ fn values<'a>(leaves: impl Iterator<Item = (&'a str, &'a Value)>) -> Vec<String>
     let split = |(_, leaf)| {
         let whole = text::plain(leaf).trim().to_lowercase();
         match whole.contains('@') && !whole.contains("://") {
-            true => text::addresses(&whole)
-                .take(MOST_VALUES + 1)
-                .map(str::to_owned)
-                .collect(),
+            true => text::addresses(&whole).take(MOST_VALUES + 1).map(str::to_owned).collect(),
             false => vec![whole],
         }
     };
-    leaves
-        .flat_map(split)
-        .filter(|value| !value.is_empty())
-        .take(MOST_VALUES + 1)
-        .collect()
+    leaves.flat_map(split).filter(|value| !value.is_empty()).take(MOST_VALUES + 1).collect()
 }
 
 /// Whether `value` is there by itself: `bob@example.com` does not stand in `jimbob@example.com.au`.

@@ -67,22 +67,14 @@ impl Policy {
     }
 
     pub fn label(&self, name: &str) -> Result<Label, PolicyError> {
-        let declared = name
-            .trim()
-            .parse()
-            .ok()
-            .filter(|label| self.labels.contains(label));
+        let declared = name.trim().parse().ok().filter(|label| self.labels.contains(label));
         let names = self.labels.iter().map(Label::as_str);
         declared.ok_or_else(|| PolicyError::unknown("label", name, names))
     }
 
     /// A task without the outside leg is restricted before it holds any label.
     pub fn state(&self, held: &Labels) -> State {
-        if self.withholds(Leg::Outside)
-            || self
-                .restrict
-                .iter()
-                .any(|condition| condition.holds(held, false))
+        if self.withholds(Leg::Outside) || self.restrict.iter().any(|condition| condition.holds(held, false))
         {
             State::Restricted
         } else if held.is_empty() {
@@ -94,14 +86,13 @@ impl Policy {
 
     /// What the policy and `--allow` keep open while `held` is held.
     pub fn grants(&self, held: &Labels) -> Vec<Destination> {
-        let grants = self
-            .grants
-            .iter()
-            .filter(|grant| holds_only(held, &grant.only_labels));
+        let grants = self.grants.iter().filter(|grant| holds_only(held, &grant.only_labels));
         let destinations = grants.flat_map(|grant| grant.to.iter());
-        destinations
-            .map(|destination| destination.resolved(&self.places))
-            .collect()
+        destinations.map(|destination| destination.resolved(&self.places)).collect()
+    }
+
+    pub fn has_task(&self) -> bool {
+        self.task.is_some()
     }
 
     pub fn follows_taintguard(&self) -> bool {
@@ -133,7 +124,5 @@ impl Policy {
 }
 
 pub(super) fn holds_only(held: &Labels, limit: &Option<At<List<Label>>>) -> bool {
-    limit
-        .as_ref()
-        .is_none_or(|limit| held.iter().all(|label| limit.contains(label)))
+    limit.as_ref().is_none_or(|limit| held.iter().all(|label| limit.contains(label)))
 }

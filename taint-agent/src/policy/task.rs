@@ -33,11 +33,7 @@ pub(super) enum Leg {
 
 impl Leg {
     fn of(label: &Label) -> Leg {
-        if *label == Label::UNTRUSTED {
-            Leg::Untrusted
-        } else {
-            Leg::Private
-        }
+        if *label == Label::UNTRUSTED { Leg::Untrusted } else { Leg::Private }
     }
 
     fn meaning(self) -> &'static str {
@@ -57,29 +53,18 @@ impl Task {
     /// What the task has against a call, if anything.
     pub fn objection(&self, policy: &Policy, scene: Scene, held: &Labels) -> Option<Verdict> {
         let verdict = |action, rule: &str, reason: &str| {
-            Some(Verdict {
-                action,
-                rule: rule.into(),
-                reason: reason.into(),
-            })
+            Some(Verdict { action, rule: rule.into(), reason: reason.into() })
         };
         if !self.tools.matches(scene.flipped()) {
             let reason = "the task does not list this tool, or not with these arguments";
             return verdict(Action::Deny, "task-tools", reason);
         }
         let fired = policy.fired_with(&scene.facts.call, Timing::Success, scene.memory);
-        let mut needed: Vec<Leg> = fired
-            .iter()
-            .flat_map(|fired| &fired.labels)
-            .map(Leg::of)
-            .collect();
+        let mut needed: Vec<Leg> = fired.iter().flat_map(|fired| &fired.labels).map(Leg::of).collect();
         let sends = policy.in_built_in_set("outbound", scene);
         needed.extend(sends.then_some(Leg::Outside));
         if let Some(leg) = needed.iter().find(|leg| !self.grants(**leg)) {
-            let reason = format!(
-                "this call needs {}, which the task was not granted",
-                leg.meaning()
-            );
+            let reason = format!("this call needs {}, which the task was not granted", leg.meaning());
             return verdict(Action::Deny, "task-legs", &reason);
         }
         needed.extend(held.iter().map(Leg::of));
@@ -87,11 +72,7 @@ impl Task {
             let reason = "this call joins private data, untrusted input and outside communication";
             verdict(Action::Ask, "task-trifecta", reason)
         } else if self.irreversible.matches(scene) {
-            verdict(
-                Action::Ask,
-                "task-irreversible",
-                "the task marks this call as irreversible",
-            )
+            verdict(Action::Ask, "task-irreversible", "the task marks this call as irreversible")
         } else {
             None
         }

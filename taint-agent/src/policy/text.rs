@@ -37,9 +37,7 @@ pub(super) fn leaves(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
 
 /// A string as it is, and anything else as JSON.
 pub(super) fn plain(value: &Value) -> std::borrow::Cow<'_, str> {
-    value
-        .as_str()
-        .map_or_else(|| value.to_string().into(), Into::into)
+    value.as_str().map_or_else(|| value.to_string().into(), Into::into)
 }
 
 /// The web URLs in prose, Markdown or JSON, without the punctuation around them.
@@ -47,30 +45,20 @@ pub(super) fn urls(text: &str) -> impl Iterator<Item = &str> {
     let ends = |c: char| c.is_whitespace() || "\"'<>`\\".contains(c);
     let pieces = text.split(ends).flat_map(|piece| piece.split("]("));
     pieces.filter_map(|piece| {
-        let start = ["https://", "http://"]
-            .iter()
-            .filter_map(|scheme| piece.find(scheme))
-            .min()?;
+        let start = ["https://", "http://"].iter().filter_map(|scheme| piece.find(scheme)).min()?;
         let url = &piece[start..];
         let mut depth = 0;
         let unopened = url.find(|c| {
             depth += i32::from("([".contains(c)) - i32::from(")]".contains(c));
             depth < 0
         });
-        Some(
-            url[..unopened.unwrap_or(url.len())]
-                .trim_end_matches(['.', ',', ';', ':', '!', '?', '*']),
-        )
+        Some(url[..unopened.unwrap_or(url.len())].trim_end_matches(['.', ',', ';', ':', '!', '?', '*']))
     })
 }
 
 /// Whether a URL, with or without its scheme, stays on this machine.
 pub(super) fn is_loopback(target: &str) -> bool {
-    let scheme = if target.contains("://") {
-        ""
-    } else {
-        "http://"
-    };
+    let scheme = if target.contains("://") { "" } else { "http://" };
     Url::parse(&format!("{scheme}{target}")).is_ok_and(|url| match url.host() {
         Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
         // A bare number such as `0` parses as an address too.
@@ -82,19 +70,11 @@ pub(super) fn is_loopback(target: &str) -> bool {
 
 /// Whether an argument could make a server contact a host of the caller's choice.
 pub(super) fn names_a_host(key: &str, value: &str) -> bool {
-    const KEYS: &str =
-        "url urls uri uris href link links endpoint host hostname domain webhook callback";
+    const KEYS: &str = "url urls uri uris href link links endpoint host hostname domain webhook callback";
     const SCHEMES: [&str; 7] = ["http:", "https:", "ftp:", "ws:", "wss:", "ssh:", "git@"];
     // URL parsers drop these wherever they stand.
-    let value = value
-        .trim()
-        .replace(['\t', '\r', '\n'], "")
-        .to_ascii_lowercase();
-    let dotted = |rest: &str| {
-        rest.split('/')
-            .next()
-            .is_some_and(|host| host.contains(['.', ':']))
-    };
+    let value = value.trim().replace(['\t', '\r', '\n'], "").to_ascii_lowercase();
+    let dotted = |rest: &str| rest.split('/').next().is_some_and(|host| host.contains(['.', ':']));
     let keyed = || snake_case(key).split('_').any(|word| listed(KEYS, word));
     SCHEMES.iter().any(|scheme| value.contains(scheme))
         || value.starts_with("www.")

@@ -11,16 +11,17 @@ pub struct Wildcard(pub String);
 impl Wildcard {
     /// Ignores ASCII case.
     pub fn matches(&self, text: &str) -> bool {
-        matches(
-            self.0.as_bytes(),
-            text.as_bytes(),
-            <[u8]>::eq_ignore_ascii_case,
-        )
+        fits(&self.0, text)
     }
 
     pub fn matches_exactly(&self, text: &[u8]) -> bool {
         matches(self.0.as_bytes(), text, |a, b| a == b)
     }
+}
+
+/// Ignores ASCII case.
+pub(super) fn fits(pattern: &str, text: &str) -> bool {
+    matches(pattern.as_bytes(), text.as_bytes(), <[u8]>::eq_ignore_ascii_case)
 }
 
 pub(super) fn any(patterns: &[Wildcard], text: &str) -> bool {
@@ -41,11 +42,7 @@ fn matches(pattern: &[u8], text: &[u8], same: impl Fn(&[u8], &[u8]) -> bool) -> 
     same(head, first)
         && same(tail, last)
         && parts.filter(|part| !part.is_empty()).all(|part| {
-            let found = middle
-                .windows(part.len())
-                .position(|window| same(window, part));
-            found
-                .inspect(|at| middle = &middle[at + part.len()..])
-                .is_some()
+            let found = middle.windows(part.len()).position(|window| same(window, part));
+            found.inspect(|at| middle = &middle[at + part.len()..]).is_some()
         })
 }

@@ -1,6 +1,7 @@
 //! Finds what parses but cannot be meant.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::merge::Merger;
 use crate::policy::language::{At, Condition, List, Matchers};
@@ -19,14 +20,10 @@ impl Merger<'_> {
             return Err(PolicyError::new(cause).at(id.offset));
         }
         if !own.insert(id.value.clone()) {
-            return Err(
-                PolicyError::new(format!("the id `{}` is used twice", id.value)).at(id.offset),
-            );
+            return Err(PolicyError::new(format!("the id `{}` is used twice", id.value)).at(id.offset));
         }
         if calls.is_empty() {
-            return Err(
-                PolicyError::new("`match` is empty, so the rule never applies").at(calls.offset),
-            );
+            return Err(PolicyError::new("`match` is empty, so the rule never applies").at(calls.offset));
         }
         calls.value.link(&self.merged.sets)
     }
@@ -34,20 +31,13 @@ impl Merger<'_> {
     pub fn check_ids(&mut self, ids: &At<List<String>>) -> Result<(), PolicyError> {
         for id in ids.iter() {
             let known = &self.merged.ids;
-            let owner = known
-                .iter()
-                .filter(|(other, _)| other == id)
-                .map(|(_, rank)| *rank)
-                .max();
+            let owner = known.iter().filter(|(other, _)| other == id).map(|(_, rank)| *rank).max();
             let Some(owner) = owner else {
-                let error =
-                    PolicyError::unknown("rule", id, known.iter().map(|(id, _)| id.as_str()));
+                let error = PolicyError::unknown("rule", id, known.iter().map(|(id, _)| id.as_str()));
                 return Err(error.at(self.offset_of(id, ids.offset)));
             };
             if owner > self.layer.rank {
-                self.warn(&format!(
-                    "rule `{id}` is the administrator's, so it stays as it is"
-                ));
+                self.warn(&format!("rule `{id}` is the administrator's, so it stays as it is"));
             }
         }
         Ok(())
@@ -63,6 +53,17 @@ impl Merger<'_> {
             let located = |error: PolicyError| error.at(self.offset_of(name, labels.offset));
             self.policy.label(name).map(drop).map_err(located)
         })
+    }
+
+    pub fn check_paths(&self, paths: &At<List<PathBuf>>) -> Result<(), PolicyError> {
+        let mut names = paths.iter().map(|path| path.to_string_lossy());
+        match names.find(|name| name.is_empty() || name.contains('*')) {
+            None => Ok(()),
+            Some(name) => {
+                let cause = format!("`{name}` is no plain path: name a file, or a folder for all below it");
+                Err(PolicyError::new(cause).at(self.offset_of(&name, paths.offset)))
+            }
+        }
     }
 
     /// Where `word` stands in the list that starts at `list`.

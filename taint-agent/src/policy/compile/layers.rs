@@ -6,27 +6,12 @@ use crate::policy::language::Document;
 use crate::policy::{Inputs, LayerKind, PolicyError, Preset};
 
 const COMMON: [(&str, &str); 3] = [
-    (
-        "credentials.toml",
-        include_str!("../../../../policies/credentials.toml"),
-    ),
-    (
-        "tools.toml",
-        include_str!("../../../../policies/tools.toml"),
-    ),
-    (
-        "common.toml",
-        include_str!("../../../../policies/common.toml"),
-    ),
+    ("credentials.toml", include_str!("../../../../policies/credentials.toml")),
+    ("tools.toml", include_str!("../../../../policies/tools.toml")),
+    ("common.toml", include_str!("../../../../policies/common.toml")),
 ];
-const TRIFECTA: (&str, &str) = (
-    "trifecta.toml",
-    include_str!("../../../../policies/trifecta.toml"),
-);
-const STRICT: (&str, &str) = (
-    "strict.toml",
-    include_str!("../../../../policies/strict.toml"),
-);
+const TRIFECTA: (&str, &str) = ("trifecta.toml", include_str!("../../../../policies/trifecta.toml"));
+const STRICT: (&str, &str) = ("strict.toml", include_str!("../../../../policies/strict.toml"));
 
 /// A layer can switch off or make exceptions to the rules of its own rank and below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,21 +32,10 @@ pub(super) struct Parsed<'a> {
 }
 
 impl<'a> Parsed<'a> {
-    fn new(
-        kind: Option<LayerKind>,
-        rank: Rank,
-        path: &'a Path,
-        text: &'a str,
-    ) -> Result<Self, PolicyError> {
+    fn new(kind: Option<LayerKind>, rank: Rank, path: &'a Path, text: &'a str) -> Result<Self, PolicyError> {
         let text = text.trim_start_matches('\u{feff}');
         let document = Document::parse(text).map_err(|error| error.in_file(path, text))?;
-        Ok(Parsed {
-            kind,
-            rank,
-            path,
-            text,
-            document,
-        })
+        Ok(Parsed { kind, rank, path, text, document })
     }
 }
 
@@ -116,77 +90,48 @@ impl<'a> Stack<'a> {
     }
 
     fn choose_preset(&mut self, inputs: &Inputs) {
-        let in_files = self
-            .of(Rank::User)
-            .filter_map(|document| document.preset)
-            .last();
+        let in_files = self.of(Rank::User).filter_map(|document| document.preset).last();
         let asked = inputs.preset.or(in_files);
-        self.preset = asked.unwrap_or(if inputs.headless {
-            Preset::Strict
-        } else {
-            Preset::Trifecta
-        });
-        for (rank, whose) in [
-            (Rank::Administrator, "administrator"),
-            (Rank::Project, "project"),
-        ] {
+        self.preset = asked.unwrap_or(if inputs.headless { Preset::Strict } else { Preset::Trifecta });
+        for (rank, whose) in [(Rank::Administrator, "administrator"), (Rank::Project, "project")] {
             let Some(floor) = self.floor(rank).filter(|floor| *floor > self.preset) else {
                 continue;
             };
             if asked.is_some() {
                 let preset = self.preset;
-                self.warnings.push(format!(
-                    "the {whose}'s policy requires `{floor}`, so `{preset}` is not used"
-                ));
+                self.warnings
+                    .push(format!("the {whose}'s policy requires `{floor}`, so `{preset}` is not used"));
             }
             self.preset = floor;
         }
     }
 
     fn choose_mode(&mut self, inputs: &Inputs) {
-        let last = |rank| {
-            self.of(rank)
-                .filter_map(|document| document.audit_only)
-                .last()
-        };
+        let last = |rank| self.of(rank).filter_map(|document| document.audit_only).last();
         let administrator = last(Rank::Administrator);
         let user = inputs.audit_only.then_some(true).or(last(Rank::User));
         let project_enforces = last(Rank::Project) == Some(false);
         // Audit mode lifts every rule, so any demand of the administrator's rules it out.
         let required = administrator.map_or_else(
-            || {
-                self.of(Rank::Administrator)
-                    .any(Document::demands_something)
-            },
+            || self.of(Rank::Administrator).any(Document::demands_something),
             |audit_only| !audit_only,
         );
         let wanted = user.or(administrator).unwrap_or(false);
         self.audit_only = wanted && !required && !project_enforces;
         if wanted && !self.audit_only {
             let whose = if required { "administrator" } else { "project" };
-            self.warnings.push(format!(
-                "the {whose}'s policy requires enforcement, so audit mode is off"
-            ));
+            self.warnings.push(format!("the {whose}'s policy requires enforcement, so audit mode is off"));
         }
     }
 
     fn add_built_in(&mut self) -> Result<(), Broken> {
         // By naming a preset, the administrator adopts its rules.
-        let rank = self
-            .floor(Rank::Administrator)
-            .map_or(Rank::User, |_| Rank::Administrator);
-        let preset = if self.preset == Preset::Strict {
-            STRICT
-        } else {
-            TRIFECTA
-        };
+        let rank = self.floor(Rank::Administrator).map_or(Rank::User, |_| Rank::Administrator);
+        let preset = if self.preset == Preset::Strict { STRICT } else { TRIFECTA };
         for (index, (name, text)) in COMMON.into_iter().chain([preset]).enumerate() {
             let path = Path::new(name);
             let parsed = Parsed::new(None, rank, path, text);
-            self.layers.insert(
-                index,
-                parsed.map_err(|error| Broken::new(error, rank, path))?,
-            );
+            self.layers.insert(index, parsed.map_err(|error| Broken::new(error, rank, path))?);
         }
         Ok(())
     }
@@ -200,10 +145,7 @@ pub(super) struct Broken {
 
 impl Broken {
     pub fn new(error: PolicyError, rank: Rank, path: &Path) -> Self {
-        Broken {
-            error: error.into(),
-            project: (rank == Rank::Project).then(|| path.to_owned()),
-        }
+        Broken { error: error.into(), project: (rank == Rank::Project).then(|| path.to_owned()) }
     }
 }
 
@@ -212,8 +154,6 @@ impl Document {
         self.preset.is_some()
             || self.user_grants == Some(false)
             || !(self.source.is_empty() && self.sink.is_empty() && self.restrict.is_empty())
-            || !(self.protected.is_empty()
-                && self.publish.is_empty()
-                && self.credentials.is_empty())
+            || !(self.protected.is_empty() && self.publish.is_empty() && self.credentials.is_empty())
     }
 }

@@ -33,9 +33,7 @@ pub(super) struct Merger<'a> {
 impl Merger<'_> {
     pub fn add(&mut self, mut document: Document) -> Result<(), PolicyError> {
         self.drop_what_is_not_its_right(&mut document);
-        self.policy
-            .labels
-            .extend(take(&mut document.labels).into_keys());
+        self.policy.labels.extend(take(&mut document.labels).into_keys());
         self.add_sets(&mut document)?;
         self.disable(&document.disable)?;
         self.add_rules(&mut document)?;
@@ -46,18 +44,15 @@ impl Merger<'_> {
             self.policy.restrict.push(condition);
         }
         for grant in document.allow.0 {
-            grant
-                .only_labels
-                .iter()
-                .try_for_each(|labels| self.check_labels(labels))?;
+            grant.only_labels.iter().try_for_each(|labels| self.check_labels(labels))?;
             if self.applies_here(&grant.project) {
                 self.policy.grants.push(grant);
             }
         }
+        self.check_paths(&document.protected)?;
+        self.check_paths(&document.publish)?;
         let places = &self.policy.places;
-        self.policy
-            .protected
-            .extend(document.protected.iter().map(|path| places.resolve(path)));
+        self.policy.protected.extend(document.protected.iter().map(|path| places.resolve(path)));
         let publish = document.publish.iter().map(|path| places.resolve(path));
         if self.layer.kind.is_some() {
             self.policy.publish.extend(publish);
@@ -66,24 +61,16 @@ impl Merger<'_> {
             self.merged.ids.insert((PUBLISH.into(), self.layer.rank));
         }
         for kind in document.credentials.file.iter() {
-            self.merged
-                .ids
-                .insert((kind.id.value.clone(), self.layer.rank));
+            self.merged.ids.insert((kind.id.value.clone(), self.layer.rank));
         }
-        for refused in self
-            .policy
-            .credentials
-            .extend(document.credentials, self.layer.rank)?
-        {
+        for refused in self.policy.credentials.extend(document.credentials, self.layer.rank)? {
             self.warn(&refused);
         }
         Ok(())
     }
 
     pub fn warn(&mut self, what: &str) {
-        self.policy
-            .warnings
-            .push(one_line(&format!("{}: {what}", self.layer.path.display())));
+        self.policy.warnings.push(one_line(&format!("{}: {what}", self.layer.path.display())));
     }
 
     fn drop_what_is_not_its_right(&mut self, document: &mut Document) {
@@ -98,15 +85,10 @@ impl Merger<'_> {
                 ("skip", document.credentials.drop_exclusions()),
             ];
             for (key, _) in loosening.iter().filter(|(_, used)| *used) {
-                self.warn(&format!(
-                    "a project can only tighten, so `{key}` is ignored"
-                ));
+                self.warn(&format!("a project can only tighten, so `{key}` is ignored"));
             }
         }
-        if rank == Rank::User
-            && !self.policy.permits_grants
-            && !take(&mut document.allow).is_empty()
-        {
+        if rank == Rank::User && !self.policy.permits_grants && !take(&mut document.allow).is_empty() {
             self.warn("the administrator forbids grants, so `allow` is ignored");
         }
         if rank < Rank::Administrator && document.user_grants.is_some() {
@@ -134,21 +116,12 @@ impl Merger<'_> {
         self.check_ids(ids)?;
         let rank = self.layer.rank;
         let stays = |id: &String, owner: Rank| owner > rank || !ids.contains(id);
-        self.policy
-            .sources
-            .retain(|rule| stays(&rule.id, rule.rank));
+        self.policy.sources.retain(|rule| stays(&rule.id, rule.rank));
         self.policy.sinks.retain(|rule| stays(&rule.id, rule.rank));
         // Dropping an exception only tightens, so any trusted layer may.
-        self.policy
-            .exceptions
-            .retain(|rule| !ids.contains(&rule.id));
+        self.policy.exceptions.retain(|rule| !ids.contains(&rule.id));
         self.policy.credentials.retain(stays);
-        if self
-            .merged
-            .ids
-            .iter()
-            .any(|(id, owner)| id == PUBLISH && !stays(id, *owner))
-        {
+        if self.merged.ids.iter().any(|(id, owner)| id == PUBLISH && !stays(id, *owner)) {
             self.merged.built_in_publish.clear();
         }
         Ok(())
@@ -177,19 +150,12 @@ impl Merger<'_> {
             }
             self.policy.sinks.push(self.rule(sink));
         }
-        self.merged
-            .ids
-            .extend(own.iter().map(|id| (id.clone(), self.layer.rank)));
+        self.merged.ids.extend(own.iter().map(|id| (id.clone(), self.layer.rank)));
         for mut exception in take(&mut document.exception).0 {
             self.check_rule(&exception.id, &mut exception.calls, &mut own)?;
             self.check_ids(&exception.rules)?;
-            exception
-                .only_labels
-                .iter()
-                .try_for_each(|labels| self.check_labels(labels))?;
-            self.merged
-                .ids
-                .insert((exception.id.value.clone(), Rank::User));
+            exception.only_labels.iter().try_for_each(|labels| self.check_labels(labels))?;
+            self.merged.ids.insert((exception.id.value.clone(), Rank::User));
             if self.applies_here(&exception.project) {
                 self.policy.exceptions.push(self.rule(exception));
             }
@@ -234,8 +200,6 @@ impl Merger<'_> {
 
     fn applies_here(&self, project: &Option<PathBuf>) -> bool {
         let places = &self.policy.places;
-        project
-            .as_ref()
-            .is_none_or(|project| places.workspace.starts_with(places.resolve(project)))
+        project.as_ref().is_none_or(|project| places.workspace.starts_with(places.resolve(project)))
     }
 }

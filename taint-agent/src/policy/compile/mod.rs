@@ -28,14 +28,8 @@ impl Policy {
                     policy.warnings.splice(0..0, warnings);
                     return Ok(policy);
                 }
-                Err(Broken {
-                    error,
-                    project: None,
-                }) => return Err(*error),
-                Err(Broken {
-                    error,
-                    project: Some(path),
-                }) => {
+                Err(Broken { error, project: None }) => return Err(*error),
+                Err(Broken { error, project: Some(path) }) => {
                     warnings.push(format!("the project's policy is ignored: {error}"));
                     ignored.push(path);
                 }
@@ -45,10 +39,7 @@ impl Policy {
 }
 
 fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
-    let places = Places {
-        home: inputs.home.clone(),
-        workspace: inputs.workspace.clone(),
-    };
+    let places = Places { home: inputs.home.clone(), workspace: inputs.workspace.clone() };
     let mut policy = Policy {
         preset: stack.preset,
         audit_only: stack.audit_only,
@@ -71,33 +62,18 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
     let mut merged = Merged::default();
     for mut layer in stack.layers {
         let document = take(&mut layer.document);
-        let mut merger = Merger {
-            policy: &mut policy,
-            merged: &mut merged,
-            layer: &layer,
-        };
-        let broken = |error: PolicyError| {
-            Broken::new(
-                error.in_file(layer.path, layer.text),
-                layer.rank,
-                layer.path,
-            )
-        };
+        let mut merger = Merger { policy: &mut policy, merged: &mut merged, layer: &layer };
+        let broken =
+            |error: PolicyError| Broken::new(error.in_file(layer.path, layer.text), layer.rank, layer.path);
         merger.add(document).map_err(broken)?;
     }
     policy.publish.splice(0..0, merged.built_in_publish);
     policy.credentials.withheld = policy.withholds(Leg::Private);
     if policy.permits_grants {
         let to = List(inputs.allow.clone());
-        policy.grants.push(Grant {
-            to,
-            only_labels: None,
-            project: None,
-        });
+        policy.grants.push(Grant { to, only_labels: None, project: None });
     } else if !inputs.allow.is_empty() {
-        policy
-            .warnings
-            .push("the administrator forbids grants, so --allow is ignored".into());
+        policy.warnings.push("the administrator forbids grants, so --allow is ignored".into());
     }
     Ok(policy)
 }

@@ -23,30 +23,21 @@ impl Content {
             Content::Anything => true,
             Content::PrivateKey => has_private_key(text),
             Content::SecretValue => {
-                has_private_key(text)
-                    || is_kubernetes_secret(text)
-                    || text.lines().any(sets_a_secret)
+                has_private_key(text) || is_kubernetes_secret(text) || text.lines().any(sets_a_secret)
             }
         }
     }
 }
 
 fn has_private_key(text: &str) -> bool {
-    [
-        "PRIVATE KEY-----",
-        "PRIVATE KEY BLOCK-----",
-        "PuTTY-User-Key-File",
-        "AGE-SECRET-KEY-1",
-    ]
-    .iter()
-    .any(|marker| text.contains(marker))
+    ["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----", "PuTTY-User-Key-File", "AGE-SECRET-KEY-1"]
+        .iter()
+        .any(|marker| text.contains(marker))
 }
 
 /// Its keys can have any name. A Helm template and a SOPS file hold no values.
 fn is_kubernetes_secret(text: &str) -> bool {
-    text.lines().any(|line| line.trim() == "kind: Secret")
-        && !text.contains("{{")
-        && !text.contains("ENC[")
+    text.lines().any(|line| line.trim() == "kind: Secret") && !text.contains("{{") && !text.contains("ENC[")
 }
 
 /// Reads `key = value` and `key: value`, which covers INI, TOML, YAML, JSON and shell.
@@ -58,13 +49,8 @@ fn sets_a_secret(line: &str) -> bool {
     line.match_indices(['=', ':']).any(|(at, _)| {
         let before = line[..at].trim_end_matches(QUOTES);
         let key = &before[before.trim_end_matches(in_key).len()..];
-        let rest = line[at + 1..]
-            .trim_start_matches(QUOTES)
-            .chars()
-            .take(LONGEST);
-        let value: String = rest
-            .take_while(|c| !QUOTES.contains(c) && *c != ',')
-            .collect();
+        let rest = line[at + 1..].trim_start_matches(QUOTES).chars().take(LONGEST);
+        let value: String = rest.take_while(|c| !QUOTES.contains(c) && *c != ',').collect();
         !key.is_empty() && tokens::is_secret_setting(key, &value)
     })
 }

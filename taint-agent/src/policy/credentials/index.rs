@@ -13,7 +13,9 @@ const TEMPLATES: &str = "default defaults dist example examples j2 sample schema
 const EXTENSIONS: &str =
     "c cc cjs cpp cs go h html java js jsx kt md mjs php pub py pyc rb rs rst swift ts tsx";
 /// A committed key with one of these words in its path is for tests.
-const TEST_WORDS: &str = "demo dev dummy e2e examples fake fixture fixtures localhost mock mocks sample samples snakeoil spec test testdata testing tests";
+const TEST_WORDS: &str = "e2e examples fixture fixtures mock mocks samples spec test testdata testing tests";
+/// The same, in its file name only: people keep all their projects in `~/dev`.
+const TEST_NAMES: &str = "demo dev dummy fake localhost sample snakeoil";
 
 #[derive(Debug)]
 pub(super) struct Index {
@@ -45,10 +47,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn needs_content(&self) -> bool {
-        let first = self
-            .kinds
-            .first()
-            .map(|kind| (kind.0.content, kind.0.tracked_content));
+        let first = self.kinds.first().map(|kind| (kind.0.content, kind.0.tracked_content));
         first != Some((Content::Anything, Content::Anything))
     }
 
@@ -79,67 +78,33 @@ impl Index {
     pub fn new(kinds: &[Kind]) -> Index {
         let (mut patterns, mut folders, mut stores) = (Vec::new(), Vec::new(), Vec::new());
         for (kind, Kind(description)) in kinds.iter().enumerate() {
-            let entry = |pattern: &Wildcard, whole_path| Entry {
-                pattern: pattern.clone(),
-                whole_path,
-                kind,
-            };
+            let entry = |pattern: &Wildcard, whole_path| Entry { pattern: pattern.clone(), whole_path, kind };
             patterns.extend(description.names.iter().map(|name| entry(name, false)));
             for path in &description.paths {
-                let list = if path.0.ends_with("/*") {
-                    &mut folders
-                } else {
-                    &mut patterns
-                };
+                let list = if path.0.ends_with("/*") { &mut folders } else { &mut patterns };
                 list.push(entry(path, true));
-                let fixed = Path::new(&path.0)
-                    .ancestors()
-                    .find(|p| !p.as_os_str().as_bytes().contains(&b'*'));
+                let fixed =
+                    Path::new(&path.0).ancestors().find(|p| !p.as_os_str().as_bytes().contains(&b'*'));
                 stores.extend(fixed.map(Path::to_owned));
             }
         }
         stores.sort();
         stores.dedup();
         let masks = patterns.chunks(64).map(masks).collect();
-        let literal = |entry: &Entry| {
-            entry
-                .pattern
-                .0
-                .bytes()
-                .take_while(|b| *b != b'*')
-                .collect::<Vec<u8>>()
-        };
-        let shared = |a: Vec<u8>, b: Vec<u8>| {
-            a.into_iter()
-                .zip(b)
-                .map_while(|(a, b)| (a == b).then_some(a))
-                .collect()
-        };
-        let common = folders
-            .iter()
-            .map(literal)
-            .reduce(shared)
-            .unwrap_or_default();
-        Index {
-            stores,
-            kinds: kinds.to_vec(),
-            patterns,
-            masks,
-            folders,
-            common,
-        }
+        let literal = |entry: &Entry| entry.pattern.0.bytes().take_while(|b| *b != b'*').collect::<Vec<u8>>();
+        let shared =
+            |a: Vec<u8>, b: Vec<u8>| a.into_iter().zip(b).map_while(|(a, b)| (a == b).then_some(a)).collect();
+        let common = folders.iter().map(literal).reduce(shared).unwrap_or_default();
+        Index { stores, kinds: kinds.to_vec(), patterns, masks, folders, common }
     }
 
-    pub fn candidate(&self, path: &Path, workspace: &Path) -> Option<Candidate> {
+    pub fn candidate(&self, path: &Path, home: &Path) -> Option<Candidate> {
         let whole = path.as_os_str().as_bytes();
         let name = file_name(whole);
         let (first, last) = (usize::from(*name.first()?), usize::from(*name.last()?));
         let mut found = Vec::new();
         let mut try_entry = |entry: &Entry| {
-            if entry
-                .pattern
-                .matches_exactly(if entry.whole_path { whole } else { name })
-            {
+            if entry.pattern.matches_exactly(if entry.whole_path { whole } else { name }) {
                 found.push((entry.kind, entry.whole_path));
             }
         };
@@ -164,9 +129,9 @@ impl Index {
         let kinds = kinds.map(|(kind, _)| self.kinds[*kind].clone());
         let excepted = |kind: &Kind| kind.0.except.iter().any(|other| other.matches(&name));
         let kinds: Vec<Kind> = kinds.filter(|kind| !excepted(kind)).collect();
-        let inside = path.strip_prefix(workspace).map(Path::to_string_lossy);
-        let words = text::snake_case(&inside.unwrap_or_default());
-        let for_tests = words.split('_').any(|word| text::listed(TEST_WORDS, word));
+        let has = |list, name: &str| text::snake_case(name).split('_').any(|word| text::listed(list, word));
+        let below_home = path.strip_prefix(home).unwrap_or(path).to_string_lossy();
+        let for_tests = has(TEST_WORDS, &below_home) || has(TEST_NAMES, &name);
         (!kinds.is_empty()).then_some(Candidate { kinds, for_tests })
     }
 }
@@ -176,9 +141,7 @@ fn masks(entries: &[Entry]) -> [[u64; 256]; 2] {
     for (bit, entry) in entries.iter().enumerate() {
         let name = file_name(entry.pattern.0.as_bytes());
         // In a path, a `*` may span folders, and then the name can start with anything.
-        let first = name
-            .first()
-            .filter(|_| !(entry.whole_path && name.contains(&b'*')));
+        let first = name.first().filter(|_| !(entry.whole_path && name.contains(&b'*')));
         for (mask, edge) in masks.iter_mut().zip([first, name.last()]) {
             match edge {
                 Some(byte) if *byte != b'*' => mask[usize::from(*byte)] |= 1 << bit,
@@ -196,14 +159,10 @@ fn is_template_or_source(name: &str) -> bool {
     let marked = match parts.as_slice() {
         [stem, "env"] => text::listed(TEMPLATES, stem),
         [.., "com" | "org" | "net", _] => false,
-        [_, rest @ ..] => rest
-            .iter()
-            .flat_map(|part| part.split(['-', '_']))
-            .any(|word| text::listed(TEMPLATES, word)),
+        [_, rest @ ..] => {
+            rest.iter().flat_map(|part| part.split(['-', '_'])).any(|word| text::listed(TEMPLATES, word))
+        }
         [] => false,
     };
-    marked
-        || name
-            .rsplit_once('.')
-            .is_some_and(|(_, extension)| text::listed(EXTENSIONS, extension))
+    marked || name.rsplit_once('.').is_some_and(|(_, extension)| text::listed(EXTENSIONS, extension))
 }

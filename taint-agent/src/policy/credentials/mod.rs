@@ -78,18 +78,13 @@ impl CredentialRules {
     /// Dependency, cache and version control folders, which are not searched.
     pub fn skips(&self, folder: &Path) -> bool {
         let name = index::file_name(folder.as_os_str().as_bytes());
-        self.skipped_names
-            .iter()
-            .any(|skipped| skipped.as_bytes() == name)
-            || self
-                .skipped_paths
-                .iter()
-                .any(|skipped| skipped.as_os_str() == folder.as_os_str())
+        self.skipped_names.iter().any(|skipped| skipped.as_bytes() == name)
+            || self.skipped_paths.iter().any(|skipped| skipped.as_os_str() == folder.as_os_str())
     }
 
     /// What an absolute path may be, going by the path alone.
     pub fn candidate(&self, path: &Path) -> Option<Candidate> {
-        self.index().candidate(path, &self.places.workspace)
+        self.index().candidate(path, &self.places.home)
     }
 
     /// The addresses of cloud metadata services.
@@ -100,6 +95,14 @@ impl CredentialRules {
     /// Whether an environment variable holds a credential.
     pub fn is_token(&self, name: &str, value: &str) -> bool {
         !value.is_empty() && (wildcard::any(&self.variables, name) || tokens::is_token(name, value))
+    }
+
+    /// Whether a search by these rules and one by `other` find the same files, of the same kinds.
+    pub fn finds_the_same_as(&self, other: &CredentialRules) -> bool {
+        self.places.home == other.places.home
+            && self.kinds == other.kinds
+            && self.skipped_names == other.skipped_names
+            && self.skipped_paths == other.skipped_paths
     }
 
     fn index(&self) -> &Index {
@@ -131,27 +134,21 @@ impl CredentialRules {
     ) -> Result<Vec<String>, PolicyError> {
         let mut refused = Vec::new();
         if !section.skip.is_empty() && self.kinds.iter().any(|kind| kind.0.rank > rank) {
-            refused
-                .push("`skip` could hide the administrator's credentials, so it is ignored".into());
+            refused.push("`skip` could hide the administrator's credentials, so it is ignored".into());
         } else {
-            let (paths, names): (Vec<_>, _) =
-                section.skip.0.into_iter().partition(|f| f.contains('/'));
+            let (paths, names): (Vec<_>, _) = section.skip.0.into_iter().partition(|f| f.contains('/'));
             self.skipped_names.extend(names);
-            self.skipped_paths
-                .extend(paths.iter().map(|path| self.places.resolve(path)));
+            self.skipped_paths.extend(paths.iter().map(|path| self.places.resolve(path)));
         }
         for rule in section.file.0 {
             if rule.names.is_empty() && rule.paths.is_empty() {
-                return Err(
-                    PolicyError::new("a credential needs `names` or `paths`").at(rule.id.offset)
-                );
+                return Err(PolicyError::new("a credential needs `names` or `paths`").at(rule.id.offset));
             }
             if rule.names.iter().any(|name| name.0.contains('/')) {
                 let cause = "a file name holds no `/`: put it under `paths`";
                 return Err(PolicyError::new(cause).at(rule.id.offset));
             }
-            let absolute =
-                |path| Wildcard(self.places.resolve(path).to_string_lossy().into_owned());
+            let absolute = |path| Wildcard(self.places.resolve(path).to_string_lossy().into_owned());
             self.kinds.push(Kind(Arc::new(Description {
                 id: super::error::one_line(&rule.id),
                 rank,
@@ -172,18 +169,11 @@ impl CredentialRules {
             };
             match Arc::make_mut(&mut self.kinds[found].0) {
                 kind if kind.rank <= rank => kind.owners.extend(rule.programs.0),
-                kind => refused.push(format!(
-                    "`{}` is the administrator's, so its owners stay",
-                    kind.id
-                )),
+                kind => refused.push(format!("`{}` is the administrator's, so its owners stay", kind.id)),
             }
         }
         for service in section.services.iter() {
-            let Destination::Network {
-                network,
-                port: None,
-            } = service
-            else {
+            let Destination::Network { network, port: None } = service else {
                 let cause = format!("`{service}` is not an address or a CIDR");
                 return Err(PolicyError::new(cause).at(section.services.offset));
             };

@@ -82,11 +82,7 @@ fn only_uses(program: &Program, open: &Open) -> bool {
         let option = &program.arguments[at.saturating_sub(1)..=at];
         option.iter().any(|word| wildcard::any(&kind.options, word))
     };
-    let naming = program
-        .arguments
-        .iter()
-        .enumerate()
-        .filter(|(_, word)| word.ends_with(name));
+    let naming = program.arguments.iter().enumerate().filter(|(_, word)| word.ends_with(name));
     let naming: Vec<usize> = naming.map(|(at, _)| at).collect();
     program.is_one_of(&kind.owners)
         && !kind.prints.iter().any(|command| program.invokes(command))

@@ -51,11 +51,7 @@ impl<'a> Program<'a> {
         } else {
             script(&arguments, is_shell).unwrap_or(family)
         };
-        Program {
-            name,
-            alias,
-            arguments,
-        }
+        Program { name, alias, arguments }
     }
 
     pub fn is_one_of(&self, programs: &[Wildcard]) -> bool {
@@ -69,8 +65,7 @@ impl<'a> Program<'a> {
     /// The alias counts here, since an agent's binary may double as `rg`, and to be taken for a
     /// bulk reader gains nothing.
     pub fn reads_in_bulk(&self) -> bool {
-        let is =
-            |pattern| self.invokes(pattern) || shell::invokes(pattern, self.alias, &self.arguments);
+        let is = |pattern| self.invokes(pattern) || shell::invokes(pattern, self.alias, &self.arguments);
         BULK_READERS.into_iter().any(is)
     }
 }
@@ -90,20 +85,13 @@ fn script<'a>(arguments: &[&'a str], is_shell: bool) -> Option<&'a str> {
         let Some(letters) = argument.strip_prefix('-') else {
             let name = file_name(argument);
             let extensions = [".js", ".cjs", ".mjs", ".py", ".rb", ".sh"];
-            return Some(
-                extensions
-                    .iter()
-                    .find_map(|end| name.strip_suffix(end))
-                    .unwrap_or(name),
-            );
+            return Some(extensions.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name));
         };
         let short = |letter: char| !letters.starts_with('-') && letters.contains(letter);
         if is_shell && short('i') {
             return None;
         }
-        if short('c')
-            || (!is_shell && (short('e') || short('p') || listed("-eval -print", letters)))
-        {
+        if short('c') || (!is_shell && (short('e') || short('p') || listed("-eval -print", letters))) {
             return Some("");
         }
     }

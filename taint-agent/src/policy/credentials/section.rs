@@ -69,12 +69,7 @@ impl CredentialSection {
 
     /// Returns whether there were any.
     pub fn drop_owners(&mut self) -> bool {
-        let inline: usize = self
-            .file
-            .0
-            .iter_mut()
-            .map(|rule| take(&mut rule.owners).len())
-            .sum();
+        let inline: usize = self.file.0.iter_mut().map(|rule| take(&mut rule.owners).len()).sum();
         inline + take(&mut self.owner).len() > 0
     }
 

@@ -31,9 +31,9 @@ pub struct Document {
     /// Ids of rules to switch off.
     pub disable: At<List<String>>,
     /// Further paths that a session with a label cannot change.
-    pub protected: List<PathBuf>,
+    pub protected: At<List<PathBuf>>,
     /// Folders whose content gets published, which a restricted session cannot change.
-    pub publish: List<PathBuf>,
+    pub publish: At<List<PathBuf>>,
     /// Further labels, each with what it means.
     pub labels: BTreeMap<Label, String>,
     /// Further mixes of labels that restrict a session.
@@ -86,9 +86,7 @@ impl Condition {
     pub fn holds(&self, held: &Labels, restricted: bool) -> bool {
         self.all_of.iter().all(|label| held.contains(label))
             && (self.any_of.is_empty() || self.any_of.iter().any(|label| held.contains(label)))
-            && self
-                .state
-                .is_none_or(|state| restricted || (state == Threshold::Guarded && !held.is_empty()))
+            && self.state.is_none_or(|state| restricted || (state == Threshold::Guarded && !held.is_empty()))
     }
 }
 

@@ -93,9 +93,7 @@ impl Matchers {
             matcher.not.link(sets)?;
             for name in matcher.set.iter() {
                 let unknown = || PolicyError::unknown("set", name, sets.keys().map(String::as_str));
-                let set = sets
-                    .get(name)
-                    .ok_or_else(|| unknown().at(matcher.set.offset))?;
+                let set = sets.get(name).ok_or_else(|| unknown().at(matcher.set.offset))?;
                 matcher.linked.push(set.clone());
             }
             for inner in matcher.linked.iter().map(Arc::as_ref).chain([&matcher.not]) {
@@ -116,34 +114,18 @@ impl Matcher {
         let facts = scene.facts;
         self.names_match(facts)
             && self.linked.iter().all(|set| set.matches(scene))
-            && self
-                .command
-                .as_ref()
-                .is_none_or(|wanted| self.runs(wanted, scene))
-            && self
-                .path
-                .as_ref()
-                .is_none_or(|wanted| names_path(wanted, scene))
-            && self
-                .takes_url
-                .is_none_or(|wanted| wanted == facts.takes_url())
-            && self
-                .arguments
-                .iter()
-                .all(|predicate| predicate.holds(scene))
+            && self.command.as_ref().is_none_or(|wanted| self.runs(wanted, scene))
+            && self.path.as_ref().is_none_or(|wanted| names_path(wanted, scene))
+            && self.takes_url.is_none_or(|wanted| wanted == facts.takes_url())
+            && self.arguments.iter().all(|predicate| predicate.holds(scene))
             && self.history.is_none_or(|history| history.holds(scene))
             && !self.not.matches(scene.flipped())
     }
 
     fn names_match(&self, facts: &Facts) -> bool {
         let (name, mcp) = (facts.call.name, facts.mcp.as_ref());
-        self.tool
-            .as_ref()
-            .is_none_or(|wanted| wildcard::any(wanted, name))
-            && self
-                .regex
-                .as_ref()
-                .is_none_or(|wanted| wanted.0.is_match(name))
+        self.tool.as_ref().is_none_or(|wanted| wildcard::any(wanted, name))
+            && self.regex.as_ref().is_none_or(|wanted| wanted.0.is_match(name))
             && self.server.as_ref().is_none_or(|wanted| {
                 mcp.is_some_and(|mcp| {
                     let mut names = mcp.server.split('_').chain([mcp.server.as_str()]);
@@ -159,10 +141,11 @@ impl Matcher {
 
     fn runs(&self, patterns: &[String], scene: Scene) -> bool {
         scene.enough(scene.facts.commands(), |command: &Command| {
-            patterns.iter().any(|pattern| match scene.excusing {
-                true => command.starts_with(pattern),
-                false => command.invokes(pattern),
-            }) && !(self.remote && command.stays_local())
+            let is_run = match scene.excusing {
+                true => patterns.iter().any(|pattern| command.starts_with(pattern)),
+                false => command.invokes_any(patterns),
+            };
+            is_run && !(self.remote && command.stays_local())
         })
     }
 }

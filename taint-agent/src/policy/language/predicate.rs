@@ -43,11 +43,7 @@ pub struct Pointer(String);
 impl Pointer {
     pub fn find<'a>(&self, input: &'a Value) -> Option<&'a Value> {
         let is_pointer = self.0.is_empty() || self.0.starts_with('/');
-        let found = if is_pointer {
-            input.pointer(&self.0)
-        } else {
-            input.get(&self.0)
-        };
+        let found = if is_pointer { input.pointer(&self.0) } else { input.get(&self.0) };
         found.filter(|value| !value.is_null())
     }
 }
@@ -55,23 +51,11 @@ impl Pointer {
 impl Predicate {
     pub fn holds(&self, scene: Scene) -> bool {
         let input = scene.facts.call.input;
-        let given: Vec<&Value> = self
-            .name
-            .iter()
-            .filter_map(|name| name.find(input))
-            .collect();
-        let leaves = || {
-            given
-                .iter()
-                .flat_map(|value| text::leaves(value))
-                .map(|(_, leaf)| leaf)
-        };
+        let given: Vec<&Value> = self.name.iter().filter_map(|name| name.find(input)).collect();
+        let leaves = || given.iter().flat_map(|value| text::leaves(value)).map(|(_, leaf)| leaf);
         let texts = || leaves().map(text::plain);
         self.exists.is_none_or(|wanted| wanted != given.is_empty())
-            && self
-                .equals
-                .as_ref()
-                .is_none_or(|wanted| scene.enough(&given, |v| *v == wanted))
+            && self.equals.as_ref().is_none_or(|wanted| scene.enough(&given, |v| *v == wanted))
             && self
                 .like
                 .as_ref()
@@ -80,38 +64,27 @@ impl Predicate {
                 .matches
                 .as_ref()
                 .is_none_or(|pattern| scene.enough(texts(), |text| pattern.0.is_match(&text)))
-            && self.not_matches.as_ref().is_none_or(|pattern| {
-                !scene
-                    .flipped()
-                    .enough(texts(), |text| pattern.0.is_match(&text))
-            })
+            && self
+                .not_matches
+                .as_ref()
+                .is_none_or(|pattern| !scene.flipped().enough(texts(), |text| pattern.0.is_match(&text)))
             && self.addresses.as_ref().is_none_or(|wanted| {
                 let lists: Vec<_> = texts().collect();
-                scene.enough(
-                    lists.iter().flat_map(|list| text::addresses(list)),
-                    |address| {
-                        let single = address.matches('@').count() <= 1;
-                        (single || !scene.excusing) && wildcard::any(wanted, address)
-                    },
-                )
-            })
-            && self
-                .host
-                .as_ref()
-                .is_none_or(|wanted| scene.enough(texts(), |text| is_on(wanted, &text)))
-            && self.max.is_none_or(|max| {
-                scene.enough(leaves(), |leaf| {
-                    leaf.as_f64().is_some_and(|number| number <= max)
+                scene.enough(lists.iter().flat_map(|list| text::addresses(list)), |address| {
+                    let single = address.matches('@').count() <= 1;
+                    (single || !scene.excusing) && wildcard::any(wanted, address)
                 })
+            })
+            && self.host.as_ref().is_none_or(|wanted| scene.enough(texts(), |text| is_on(wanted, &text)))
+            && self.max.is_none_or(|max| {
+                scene.enough(leaves(), |leaf| leaf.as_f64().is_some_and(|number| number <= max))
             })
             && self
                 .max_length
                 .is_none_or(|max| texts().map(|text| text.chars().count()).sum::<usize>() <= max)
             && self.keys.as_ref().is_none_or(|keys| {
                 scene.enough(&given, |value| {
-                    value
-                        .as_object()
-                        .is_some_and(|map| map.keys().all(|key| keys.contains(key)))
+                    value.as_object().is_some_and(|map| map.keys().all(|key| keys.contains(key)))
                 })
             })
     }

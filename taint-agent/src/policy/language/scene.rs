@@ -22,17 +22,10 @@ pub struct Scene<'a> {
 
 impl Scene<'_> {
     pub fn flipped(self) -> Self {
-        Scene {
-            excusing: !self.excusing,
-            ..self
-        }
+        Scene { excusing: !self.excusing, ..self }
     }
 
-    pub(super) fn enough<T>(
-        self,
-        values: impl IntoIterator<Item = T>,
-        test: impl Fn(T) -> bool,
-    ) -> bool {
+    pub(super) fn enough<T>(self, values: impl IntoIterator<Item = T>, test: impl Fn(T) -> bool) -> bool {
         let mut values = values.into_iter().peekable();
         match self.excusing {
             true => values.peek().is_some() && values.all(test),
@@ -56,12 +49,7 @@ pub enum History {
 
 impl History {
     pub fn holds(self, scene: Scene) -> bool {
-        let url = scene
-            .facts
-            .call
-            .input
-            .get("url")
-            .and_then(|url| url.as_str());
+        let url = scene.facts.call.input.get("url").and_then(|url| url.as_str());
         match self {
             History::GrantedUrl => url
                 .and_then(|url| Url::parse(url).ok())

@@ -29,10 +29,7 @@ impl<T> Deref for At<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = toml::Spanned::deserialize(deserializer)?;
-        Ok(At {
-            offset: spanned.span().start,
-            value: spanned.into_inner(),
-        })
+        Ok(At { offset: spanned.span().start, value: spanned.into_inner() })
     }
 }
 
@@ -121,10 +118,7 @@ impl TryFrom<String> for Pattern {
     type Error = regex::Error;
 
     fn try_from(text: String) -> Result<Self, regex::Error> {
-        regex::RegexBuilder::new(&text)
-            .size_limit(1 << 20)
-            .build()
-            .map(Pattern)
+        regex::RegexBuilder::new(&text).size_limit(1 << 20).build().map(Pattern)
     }
 }
 

@@ -18,60 +18,30 @@ pub fn import(json: &str) -> Result<Imported, PolicyError> {
     let file: File = serde_json::from_str(json.trim_start_matches('\u{feff}'))
         .map_err(|error| PolicyError::new(format!("not a TaintGuard policy: {error}")))?;
     if file.version != 1 {
-        return Err(PolicyError::new(format!(
-            "version {} is not known; only 1 is",
-            file.version
-        )));
+        return Err(PolicyError::new(format!("version {} is not known; only 1 is", file.version)));
     }
-    let settings = file
-        .other
-        .keys()
-        .filter(|key| !["$schema", "description", "subagents"].contains(&key.as_str()));
-    let mut notes: Vec<String> = settings
-        .map(|key| format!("`{key}` has no counterpart"))
-        .collect();
+    let settings =
+        file.other.keys().filter(|key| !["$schema", "description", "subagents"].contains(&key.as_str()));
+    let mut notes: Vec<String> = settings.map(|key| format!("`{key}` has no counterpart")).collect();
     let mut labels: BTreeMap<String, &str> = BTreeMap::new();
     let (mut sources, mut sinks) = (Vec::new(), Vec::new());
     for rule in file.sources.iter().chain(&file.sinks) {
         // Another of its layers may have declared them.
-        let used = rule
-            .taints
-            .iter()
-            .chain(&rule.when.all_of)
-            .chain(&rule.when.any_of);
+        let used = rule.taints.iter().chain(&rule.when.all_of).chain(&rule.when.any_of);
         labels.extend(used.map(|name| (name.to_lowercase(), "")));
         let mut note = |what: &str| notes.push(format!("rule `{}`: {what}", rule.id));
-        let list = if rule.r#match.is_some() {
-            &mut sources
-        } else {
-            &mut sinks
-        };
+        let list = if rule.r#match.is_some() { &mut sources } else { &mut sinks };
         list.extend(rule.convert(file.mode, &mut note));
     }
     for (name, label) in &file.labels {
-        labels.insert(
-            name.to_lowercase(),
-            label["description"].as_str().unwrap_or_default(),
-        );
+        labels.insert(name.to_lowercase(), label["description"].as_str().unwrap_or_default());
     }
     let audit_only = (file.mode == Some(Mode::Audit)).then_some(true);
-    let document =
-        json!({ "audit_only": audit_only, "labels": labels, "source": sources, "sink": sinks });
-    let toml =
-        toml::to_string(&given(document)).map_err(|error| PolicyError::new(error.to_string()))?;
-    let layer = Layer {
-        kind: LayerKind::User,
-        path: "the converted policy".into(),
-        text: toml.clone(),
-    };
-    Policy::compile(&Inputs {
-        layers: vec![layer],
-        ..Inputs::default()
-    })?;
-    Ok(Imported {
-        toml,
-        notes: notes.iter().map(|note| one_line(note)).collect(),
-    })
+    let document = json!({ "audit_only": audit_only, "labels": labels, "source": sources, "sink": sinks });
+    let toml = toml::to_string(&given(document)).map_err(|error| PolicyError::new(error.to_string()))?;
+    let layer = Layer { kind: LayerKind::User, path: "the converted policy".into(), text: toml.clone() };
+    Policy::compile(&Inputs { layers: vec![layer], ..Inputs::default() })?;
+    Ok(Imported { toml, notes: notes.iter().map(|note| one_line(note)).collect() })
 }
 
 impl Rule {
@@ -84,22 +54,11 @@ impl Rule {
             return None;
         }
         let mut convert = |what: &str, matcher: &Matcher| {
-            matcher
-                .convert()
-                .inspect_err(|why| note(&format!("{what} is left out: {why}")))
-                .ok()
+            matcher.convert().inspect_err(|why| note(&format!("{what} is left out: {why}"))).ok()
         };
-        let calls: Vec<Value> = self
-            .r#match
-            .iter()
-            .chain(&self.block)
-            .filter_map(|m| convert("a matcher", m))
-            .collect();
-        let except: Vec<Value> = self
-            .except
-            .iter()
-            .filter_map(|m| convert("an exception", m))
-            .collect();
+        let calls: Vec<Value> =
+            self.r#match.iter().chain(&self.block).filter_map(|m| convert("a matcher", m)).collect();
+        let except: Vec<Value> = self.except.iter().filter_map(|m| convert("an exception", m)).collect();
         if calls.is_empty() {
             note("left out, since no matcher remains");
             return None;
@@ -110,12 +69,7 @@ impl Rule {
             ));
         }
         if self.block.iter().any(|matcher| {
-            matcher
-                .tool
-                .exact
-                .iter()
-                .chain(matcher.tool.any_of.iter().flatten())
-                .any(|name| name == "Bash")
+            matcher.tool.exact.iter().chain(matcher.tool.any_of.iter().flatten()).any(|name| name == "Bash")
         }) {
             note("still acts on Bash, which the kernel already holds in a restricted session");
         }
@@ -137,25 +91,15 @@ impl Rule {
 impl Matcher {
     fn convert(&self) -> Result<Value, String> {
         let tool = &self.tool;
-        let mut names: Vec<String> = tool
-            .exact
-            .iter()
-            .chain(tool.any_of.iter().flatten())
-            .cloned()
-            .collect();
+        let mut names: Vec<String> = tool.exact.iter().chain(tool.any_of.iter().flatten()).cloned().collect();
         names.extend(tool.prefix.iter().map(|prefix| format!("{prefix}*")));
         let regex = pattern(&tool.regex, &tool.flags)?;
         if names.is_empty() && regex.is_none() {
             return Err("it selects no tool".into());
         }
-        let arguments: Vec<Value> = self
-            .arguments
-            .iter()
-            .map(Predicate::convert)
-            .collect::<Result<_, _>>()?;
-        Ok(given(
-            json!({ "tool": names, "regex": regex, "arguments": arguments }),
-        ))
+        let arguments: Vec<Value> =
+            self.arguments.iter().map(Predicate::convert).collect::<Result<_, _>>()?;
+        Ok(given(json!({ "tool": names, "regex": regex, "arguments": arguments })))
     }
 }
 
@@ -186,9 +130,7 @@ fn pattern(source: &Option<String>, flags: &Option<String>) -> Result<Option<Str
         Err(error) => {
             let error = error.to_string();
             let cause = error.rsplit("error: ").next().unwrap_or_default();
-            Err(format!(
-                "in its regex, {cause}; `server`, `operation` and `not` may do instead"
-            ))
+            Err(format!("in its regex, {cause}; `server`, `operation` and `not` may do instead"))
         }
     }
 }

@@ -13,10 +13,7 @@ use super::{Labels, Policy};
 
 /// Where TaintGuard logs the conversation with this id, below Claude Code's configuration folder.
 pub fn audit_log(claude_folder: &Path, conversation: &str) -> PathBuf {
-    let name = conversation.replace(
-        |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c),
-        "_",
-    );
+    let name = conversation.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
     claude_folder.join(format!("taint-guard/audit/{name}.jsonl"))
 }
 
@@ -29,12 +26,7 @@ pub fn labels_in_log(policy: &Policy, log: &str) -> Labels {
         labels: Vec<String>,
     }
 
-    let entries = log
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Entry>(line).ok());
+    let entries = log.lines().filter_map(|line| serde_json::from_str::<Entry>(line).ok());
     let adding = entries.filter(|entry| ["taint", "rebuild"].contains(&entry.event.as_str()));
-    adding
-        .flat_map(|entry| entry.labels)
-        .filter_map(|name| policy.label(&name).ok())
-        .collect()
+    adding.flat_map(|entry| entry.labels).filter_map(|name| policy.label(&name).ok()).collect()
 }

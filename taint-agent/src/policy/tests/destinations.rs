@@ -24,28 +24,13 @@ fn destinations_are_normalised_and_read_back() {
 
 #[test]
 fn doubtful_destinations_are_refused() {
-    for written in [
-        "",
-        "*",
-        "a.*.com",
-        "a b",
-        "a:0",
-        "a:70000",
-        "file:",
-        "1.2.3",
-        "10.0.0.0/33",
-        "a.com/x",
-        "a..com",
-    ] {
+    for written in
+        ["", "*", "a.*.com", "a b", "a:0", "a:70000", "file:", "1.2.3", "10.0.0.0/33", "a.com/x", "a..com"]
+    {
         assert!(written.parse::<Destination>().is_err(), "{written}");
     }
-    let error = "https://me:hunter2@Example.com:8443/x?q"
-        .parse::<Destination>()
-        .unwrap_err();
-    assert_eq!(
-        error.to_string(),
-        "a grant opens a whole host, not a URL: write `example.com:8443`"
-    );
+    let error = "https://me:hunter2@Example.com:8443/x?q".parse::<Destination>().unwrap_err();
+    assert_eq!(error.to_string(), "a grant opens a whole host, not a URL: write `example.com:8443`");
 }
 
 #[test]
@@ -66,18 +51,8 @@ fn grants_depend_on_labels_and_project() {
             { to = "b.test", project = "~/ap" },
         ]"#,
     );
-    let grants = |held| {
-        policy
-            .grants(&labels(held))
-            .iter()
-            .map(ToString::to_string)
-            .collect::<Vec<_>>()
-    };
-    let always = [
-        "file:/home/me/app/.env",
-        "unix:/home/me/db.sock",
-        "unix:@bus",
-    ];
+    let grants = |held| policy.grants(&labels(held)).iter().map(ToString::to_string).collect::<Vec<_>>();
+    let always = ["file:/home/me/app/.env", "unix:/home/me/db.sock", "unix:@bus"];
     assert_eq!(grants("untrusted"), [&["a.test"][..], &always].concat());
     assert_eq!(grants("untrusted private"), always);
 }
@@ -85,20 +60,9 @@ fn grants_depend_on_labels_and_project() {
 #[test]
 fn a_granted_host_can_be_fetched() {
     let policy = user("allow = { to = 'docs.test:443' }");
-    let fetch = |url| {
-        action(
-            &policy,
-            "secret",
-            "WebFetch",
-            &serde_json::json!({ "url": url }),
-        )
-    };
+    let fetch = |url| action(&policy, "secret", "WebFetch", &serde_json::json!({ "url": url }));
     assert_eq!(fetch("https://docs.test/a"), Action::Allow);
-    for url in [
-        "http://docs.test/",
-        "https://docs.test@evil.test/",
-        "https://evil.test/docs.test",
-    ] {
+    for url in ["http://docs.test/", "https://docs.test@evil.test/", "https://evil.test/docs.test"] {
         assert_eq!(fetch(url), Action::Deny, "{url}");
     }
 }
@@ -109,17 +73,7 @@ fn example_hosts_that_take_uploads_close_with_private_data() {
         (LayerKind::User, example!("package-downloads")),
         (LayerKind::Flag, example!("package-uploads-too")),
     ]);
-    let verdict = |to: &str, held| {
-        policy
-            .explain_destination(&to.parse().unwrap(), &labels(held))
-            .verdict
-    };
-    assert_eq!(
-        verdict("static.crates.io:443", "secret"),
-        "open, by a grant"
-    );
-    assert_eq!(
-        verdict("registry.npmjs.org:443", "private untrusted"),
-        "closed"
-    );
+    let verdict = |to: &str, held| policy.explain_destination(&to.parse().unwrap(), &labels(held)).verdict;
+    assert_eq!(verdict("static.crates.io:443", "secret"), "open, by a grant");
+    assert_eq!(verdict("registry.npmjs.org:443", "private untrusted"), "closed");
 }

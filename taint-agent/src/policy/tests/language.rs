@@ -5,22 +5,15 @@ use serde_json::json;
 use super::*;
 
 fn error(text: &str) -> String {
-    Policy::compile(&inputs(&[(LayerKind::User, text)]))
-        .unwrap_err()
-        .to_string()
+    Policy::compile(&inputs(&[(LayerKind::User, text)])).unwrap_err().to_string()
 }
 
 #[test]
 fn errors_say_where_and_what_was_meant() {
     for (text, expected) in [
-        (
-            "\u{feff}presett = 'strict'",
-            "1:1: unknown key `presett`; did you mean `preset`?",
-        ),
-        (
-            "preset = 'strct'",
-            "1:10: unknown value `strct`; did you mean `strict`?",
-        ),
+        ("protected = 'ci/**'", "1:13: `ci/**` is no plain path: name a file, or a folder for all below it"),
+        ("\u{feff}presett = 'strict'", "1:1: unknown key `presett`; did you mean `preset`?"),
+        ("preset = 'strct'", "1:10: unknown value `strct`; did you mean `strict`?"),
         (
             "[[source]]\r\nid = 'a'\r\nmatch = 'X'\r\nlabels = [\"secret\", \"privat\"]",
             "4:21: unknown label `privat`; did you mean `private`?",
@@ -33,22 +26,10 @@ fn errors_say_where_and_what_was_meant() {
             "[[sink]]\nid = 'a'\nmatch = { set = 'outbond' }",
             "3:17: unknown set `outbond`; did you mean `outbound`?",
         ),
-        (
-            "disable = [\"shel-fetch\"]",
-            "1:12: unknown rule `shel-fetch`; did you mean `shell-fetch`?",
-        ),
-        (
-            "sink = [{ id = 'a', match = 'X' }, { id = 'a', match = 'Y' }]",
-            "1:43: the id `a` is used twice",
-        ),
-        (
-            "[[sink]]\nid = 'a'\nmatch = []",
-            "3:9: `match` is empty, so the rule never applies",
-        ),
-        (
-            "[[allow]]\nto = 'https://a.test/x'",
-            "2:6: a grant opens a whole host, not a URL: write `a.test`",
-        ),
+        ("disable = [\"shel-fetch\"]", "1:12: unknown rule `shel-fetch`; did you mean `shell-fetch`?"),
+        ("sink = [{ id = 'a', match = 'X' }, { id = 'a', match = 'Y' }]", "1:43: the id `a` is used twice"),
+        ("[[sink]]\nid = 'a'\nmatch = []", "3:9: `match` is empty, so the rule never applies"),
+        ("[[allow]]\nto = 'https://a.test/x'", "2:6: a grant opens a whole host, not a URL: write `a.test`"),
     ] {
         assert_eq!(error(text), format!("user.toml:{expected}"));
     }
@@ -57,24 +38,14 @@ fn errors_say_where_and_what_was_meant() {
 #[test]
 fn errors_stay_on_one_line_without_escapes() {
     let error = error("\"a\\u001b[2J\\nb\" = 1");
-    assert!(
-        error.contains("unknown key") && !error.contains(char::is_control),
-        "{error}"
-    );
+    assert!(error.contains("unknown key") && !error.contains(char::is_control), "{error}");
 }
 
 #[test]
 fn oversized_policies_are_refused() {
     assert!(error(&"#".repeat(2 << 20)).contains("at most 1 MiB"));
-    let doubling =
-        (0..40).map(|n| format!("s{} = [{{ set = 's{n}' }}, {{ set = 's{n}' }}]\n", n + 1));
-    assert!(
-        error(&format!(
-            "[sets]\ns0 = 'X'\n{}",
-            doubling.collect::<String>()
-        ))
-        .contains("10000 matchers")
-    );
+    let doubling = (0..40).map(|n| format!("s{} = [{{ set = 's{n}' }}, {{ set = 's{n}' }}]\n", n + 1));
+    assert!(error(&format!("[sets]\ns0 = 'X'\n{}", doubling.collect::<String>())).contains("10000 matchers"));
 }
 
 #[test]
@@ -88,20 +59,11 @@ fn a_custom_label_can_restrict_and_guard() {
         "#,
     );
     let record = json!({ "file_path": "/home/me/app/src/../records/1.txt" });
-    assert_eq!(
-        added(&policy, Timing::Success, "Read", &record),
-        labels("patient")
-    );
+    assert_eq!(added(&policy, Timing::Success, "Read", &record), labels("patient"));
     assert_eq!(added(&policy, Timing::Failure, "Read", &record), labels(""));
-    assert_eq!(
-        action(&policy, "patient", "WebSearch", &record),
-        Action::Ask
-    );
+    assert_eq!(action(&policy, "patient", "WebSearch", &record), Action::Ask);
     assert_eq!(action(&policy, "patient", "Write", &record), Action::Allow);
-    assert_eq!(
-        action(&policy, "patient private", "Write", &record),
-        Action::Audit
-    );
+    assert_eq!(action(&policy, "patient private", "Write", &record), Action::Audit);
 }
 
 #[test]
@@ -120,11 +82,7 @@ fn an_exception_needs_every_value_to_pass() {
         json!({ "to": "ann@example.com", "also": "x@evil.test" }),
         json!({ "body": "x" }),
     ] {
-        assert_eq!(
-            send("private untrusted", input.clone()),
-            Action::Ask,
-            "{input}"
-        );
+        assert_eq!(send("private untrusted", input.clone()), Action::Ask, "{input}");
     }
 }
 
@@ -132,50 +90,25 @@ fn an_exception_needs_every_value_to_pass() {
 fn a_sink_needs_only_one_value() {
     for (test, hit, miss) in [
         ("like = 'prod*'", json!(["dev", "PROD-1"]), json!(["dev"])),
-        (
-            "matches = '^a+$'",
-            json!({ "deep": ["b", "aa"] }),
-            json!("ab"),
-        ),
+        ("matches = '^a+$'", json!({ "deep": ["b", "aa"] }), json!("ab")),
         ("not_matches = '^a+$'", json!(["aa", "b"]), json!(["aa"])),
         ("equals = 3", json!(3), json!("3")),
         ("exists = true", json!(0), json!(null)),
-        (
-            "host = '*.a.test'",
-            json!("https://x.A.test/"),
-            json!("https://x.a.test@b.test/"),
-        ),
+        ("host = '*.a.test'", json!("https://x.A.test/"), json!("https://x.a.test@b.test/")),
         ("max = 5", json!(5), json!(6)),
         ("max_length = 2", json!("éé"), json!("abc")),
     ] {
-        let policy = user(&format!(
-            "sink = {{ id = 'a', match.arguments = {{ name = '/v', {test} }} }}"
-        ));
-        assert_eq!(
-            action(&policy, "", "T", &json!({ "v": hit })),
-            Action::Deny,
-            "{test}"
-        );
-        assert_eq!(
-            action(&policy, "", "T", &json!({ "v": miss })),
-            Action::Allow,
-            "{test}"
-        );
+        let policy = user(&format!("sink = {{ id = 'a', match.arguments = {{ name = '/v', {test} }} }}"));
+        assert_eq!(action(&policy, "", "T", &json!({ "v": hit })), Action::Deny, "{test}");
+        assert_eq!(action(&policy, "", "T", &json!({ "v": miss })), Action::Allow, "{test}");
     }
 }
 
 #[test]
 fn explain_names_each_rule_that_matches() {
     let policy = compiled(&[(LayerKind::Project, example!("private-workspace"))]);
-    let explain = |name| {
-        policy.explain_call(
-            &ToolCall {
-                name,
-                input: &json!({}),
-            },
-            &labels("private untrusted"),
-        )
-    };
+    let explain =
+        |name| policy.explain_call(&ToolCall { name, input: &json!({}) }, &labels("private untrusted"));
     assert_eq!(
         explain("Read").findings,
         ["source `workspace` (project.toml): adds private before the call runs"]
@@ -197,8 +130,5 @@ fn the_schema_knows_the_keys_and_no_others() {
     let schema = schema();
     assert_eq!(schema["additionalProperties"], false);
     assert!(schema["properties"]["sink"].is_object());
-    assert_eq!(
-        schema["definitions"]["Source"]["required"],
-        json!(["id", "match", "labels"])
-    );
+    assert_eq!(schema["definitions"]["Source"]["required"], json!(["id", "match", "labels"]));
 }

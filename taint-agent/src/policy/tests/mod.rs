@@ -31,24 +31,15 @@ fn inputs(layers: &[(LayerKind, &str)]) -> Inputs {
 }
 
 fn preset(preset: Preset) -> Policy {
-    Policy::compile(&Inputs {
-        preset: Some(preset),
-        ..inputs(&[])
-    })
-    .unwrap()
+    Policy::compile(&Inputs { preset: Some(preset), ..inputs(&[]) }).unwrap()
 }
 
 fn labels(names: &str) -> Labels {
-    names
-        .split_whitespace()
-        .map(|name| name.parse().unwrap())
-        .collect()
+    names.split_whitespace().map(|name| name.parse().unwrap()).collect()
 }
 
 fn action(policy: &Policy, held: &str, name: &str, input: &Value) -> Action {
-    policy
-        .judge(&ToolCall { name, input }, &labels(held), &Memory::default())
-        .action
+    policy.judge(&ToolCall { name, input }, &labels(held), &Memory::default()).action
 }
 
 fn added(policy: &Policy, timing: Timing, name: &str, input: &Value) -> Labels {

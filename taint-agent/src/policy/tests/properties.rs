@@ -15,16 +15,10 @@ const KEYS: [&[&str]; 11] = [
     &["preset = 'strict'", "preset = 'trifecta'"],
     &["audit_only = true", "audit_only = false"],
     &["user_grants = true", "user_grants = false"],
-    &[
-        "disable = ['outbound', 'mail']",
-        "disable = ['publish', 'aws', 'outbound-secret']",
-    ],
+    &["disable = ['outbound', 'mail']", "disable = ['publish', 'aws', 'outbound-secret']"],
     &["restrict = { any_of = 'private' }", "restrict = []"],
     &["publish = 'out'", "protected = 'deploy'"],
-    &[
-        "sets = { outbound = 'Nothing', mail = 'Nothing' }",
-        "sets = { read = '*' }",
-    ],
+    &["sets = { outbound = 'Nothing', mail = 'Nothing' }", "sets = { read = '*' }"],
     &[
         "source = { id = 'mail', match = 'Read', labels = 'private' }",
         "source = { id = 'own', match = '*', labels = 'untrusted' }",
@@ -44,22 +38,12 @@ const KEYS: [&[&str]; 11] = [
         "credentials.skip = '.aws'",
     ],
 ];
-const TOOLS: [&str; 6] = [
-    "Bash",
-    "Read",
-    "WebFetch",
-    "WebSearch",
-    "mcp__gmail__read_message",
-    "mcp__gmail__send_message",
-];
+const TOOLS: [&str; 6] =
+    ["Bash", "Read", "WebFetch", "WebSearch", "mcp__gmail__read_message", "mcp__gmail__send_message"];
 
 fn file() -> impl Strategy<Value = String> {
-    let line = |row: &'static [&'static str]| {
-        proptest::option::weighted(0.4, proptest::sample::select(row))
-    };
-    KEYS.map(line)
-        .to_vec()
-        .prop_map(|lines| lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))
+    let line = |row: &'static [&'static str]| proptest::option::weighted(0.4, proptest::sample::select(row));
+    KEYS.map(line).to_vec().prop_map(|lines| lines.into_iter().flatten().collect::<Vec<_>>().join("\n"))
 }
 
 fn held() -> impl Strategy<Value = String> {
@@ -70,16 +54,11 @@ fn held() -> impl Strategy<Value = String> {
 fn cost_of_cat(policy: &Policy, path: &str, held: &Labels) -> u8 {
     let (rules, path) = (policy.credentials(), Path::new(path));
     let scanned = !path.ancestors().any(|folder| rules.skips(folder));
-    let kind = rules
-        .candidate(path)
-        .and_then(|candidate| candidate.settle(b"", false));
+    let kind = rules.candidate(path).and_then(|candidate| candidate.settle(b"", false));
     let Some(kind) = kind.filter(|_| scanned) else {
         return 0;
     };
-    let open = Open {
-        path,
-        ..super::opens::open(&kind, "/bin/cat", &[])
-    };
+    let open = Open { path, ..super::opens::open(&kind, "/bin/cat", &[]) };
     match rules.judge_open(&open, held, policy.state(held)) {
         OpenVerdict::Free => 0,
         OpenVerdict::Adds(_) => 1,
@@ -90,42 +69,17 @@ fn cost_of_cat(policy: &Policy, path: &str, held: &Labels) -> u8 {
 fn assert_no_looser(tight: &Policy, loose: &Policy, names: &str, grants_too: bool) {
     let (held, input) = (labels(names), json!({ "url": "https://elsewhere.test/" }));
     assert!(tight.state(&held) >= loose.state(&held));
-    assert!(
-        tight.audit_only() <= loose.audit_only()
-            && tight.permits_grants() <= loose.permits_grants()
-    );
-    assert!(
-        loose
-            .publish()
-            .iter()
-            .all(|path| tight.publish().contains(path))
-    );
-    assert!(
-        loose
-            .protected()
-            .iter()
-            .all(|path| tight.protected().contains(path))
-    );
-    assert!(
-        !grants_too
-            || tight
-                .grants(&held)
-                .iter()
-                .all(|to| loose.grants(&held).contains(to))
-    );
+    assert!(tight.audit_only() <= loose.audit_only() && tight.permits_grants() <= loose.permits_grants());
+    assert!(loose.publish().iter().all(|path| tight.publish().contains(path)));
+    assert!(loose.protected().iter().all(|path| tight.protected().contains(path)));
+    assert!(!grants_too || tight.grants(&held).iter().all(|to| loose.grants(&held).contains(to)));
     for name in TOOLS {
-        assert!(
-            action(tight, names, name, &input) >= action(loose, names, name, &input),
-            "{name}"
-        );
+        assert!(action(tight, names, name, &input) >= action(loose, names, name, &input), "{name}");
         let added = |policy| added(policy, Timing::Success, name, &input);
         assert!(added(tight).is_superset(&added(loose)), "{name}");
     }
     for path in ["/home/me/.aws/credentials", "/home/me/app/.env"] {
-        assert!(
-            cost_of_cat(tight, path, &held) >= cost_of_cat(loose, path, &held),
-            "{path}"
-        );
+        assert!(cost_of_cat(tight, path, &held) >= cost_of_cat(loose, path, &held), "{path}");
     }
 }
 

@@ -27,46 +27,13 @@ fn an_imported_policy_decides_the_same_and_names_its_losses() {
     });
     let imported = import(&format!("\u{feff}{original}")).unwrap();
     let policy = user(&imported.toml);
-    assert_eq!(
-        added(
-            &policy,
-            Timing::Success,
-            "Read",
-            &json!({ "file_path": "/x/STAFF/a" })
-        ),
-        labels("hr")
-    );
-    assert_eq!(
-        action(
-            &policy,
-            "hr",
-            "mcp__slack__post",
-            &json!({ "channel": "all" })
-        ),
-        Action::Ask
-    );
-    assert_eq!(
-        action(
-            &policy,
-            "hr",
-            "mcp__slack__post",
-            &json!({ "channel": "hr" })
-        ),
-        Action::Allow
-    );
-    let expected = [
-        "`resetOnClear`",
-        "look-around",
-        "no matcher remains",
-        "preset:web-content",
-    ];
+    assert_eq!(added(&policy, Timing::Success, "Read", &json!({ "file_path": "/x/STAFF/a" })), labels("hr"));
+    assert_eq!(action(&policy, "hr", "mcp__slack__post", &json!({ "channel": "all" })), Action::Ask);
+    assert_eq!(action(&policy, "hr", "mcp__slack__post", &json!({ "channel": "hr" })), Action::Allow);
+    let expected = ["`resetOnClear`", "look-around", "no matcher remains", "preset:web-content"];
     assert_eq!(imported.notes.len(), expected.len(), "{:?}", imported.notes);
     assert!(
-        imported
-            .notes
-            .iter()
-            .zip(expected)
-            .all(|(note, part)| note.contains(part)),
+        imported.notes.iter().zip(expected).all(|(note, part)| note.contains(part)),
         "{:?}",
         imported.notes
     );
@@ -74,12 +41,9 @@ fn an_imported_policy_decides_the_same_and_names_its_losses() {
 
 #[test]
 fn other_json_is_refused() {
-    for text in [
-        "{",
-        "{}",
-        r#"{"version":2,"labels":{}}"#,
-        r#"{"version":1,"labels":{},"sinks":[{"blok":[]}]}"#,
-    ] {
+    for text in
+        ["{", "{}", r#"{"version":2,"labels":{}}"#, r#"{"version":1,"labels":{},"sinks":[{"blok":[]}]}"#]
+    {
         assert!(import(text).is_err(), "{text}");
     }
 }
@@ -91,12 +55,6 @@ fn the_log_only_adds_declared_labels() {
 not json
 {"event":"rebuild","labels":["untrusted"]}
 {"event":"taint","labels":["sec"#;
-    assert_eq!(
-        labels_in_log(&preset(Preset::Trifecta), log),
-        labels("private untrusted")
-    );
-    assert_eq!(
-        audit_log("/c".as_ref(), "../x").to_str(),
-        Some("/c/taint-guard/audit/.._x.jsonl")
-    );
+    assert_eq!(labels_in_log(&preset(Preset::Trifecta), log), labels("private untrusted"));
+    assert_eq!(audit_log("/c".as_ref(), "../x").to_str(), Some("/c/taint-guard/audit/.._x.jsonl"));
 }

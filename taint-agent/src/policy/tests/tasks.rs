@@ -3,25 +3,12 @@ use serde_json::json;
 use super::*;
 
 fn headless(layers: &[(LayerKind, &str)]) -> Policy {
-    Policy::compile(&Inputs {
-        headless: true,
-        ..inputs(layers)
-    })
-    .unwrap()
+    Policy::compile(&Inputs { headless: true, ..inputs(layers) }).unwrap()
 }
 
 fn verdict(policy: &Policy, held: &str, name: &str, input: Value) -> String {
-    let verdict = policy.judge(
-        &ToolCall {
-            name,
-            input: &input,
-        },
-        &labels(held),
-        &Memory::default(),
-    );
-    format!("{} {}", verdict.action, verdict.rule)
-        .trim()
-        .to_owned()
+    let verdict = policy.judge(&ToolCall { name, input: &input }, &labels(held), &Memory::default());
+    format!("{} {}", verdict.action, verdict.rule).trim().to_owned()
 }
 
 #[test]
@@ -35,17 +22,9 @@ fn without_the_outside_leg_all_is_closed_from_the_start() {
     for (name, input, expected) in [
         ("mcp__gmail__read_message", json!({ "id": "1" }), "allow"),
         ("mcp__gmail__create_draft", json!({ "body": "x" }), "allow"),
-        (
-            "mcp__gmail__create_draft",
-            json!({ "body": "x".repeat(20_001) }),
-            "deny task-tools",
-        ),
+        ("mcp__gmail__create_draft", json!({ "body": "x".repeat(20_001) }), "deny task-tools"),
         ("mcp__gmail__forward_message", json!({}), "deny task-tools"),
-        (
-            "mcp__gmail__get_image",
-            json!({ "url": "https://evil.test" }),
-            "deny task-legs",
-        ),
+        ("mcp__gmail__get_image", json!({ "url": "https://evil.test" }), "deny task-legs"),
         ("Agent", json!({}), "deny task-tools"),
     ] {
         assert_eq!(verdict(&policy, "", name, input), expected, "{name}");
@@ -57,115 +36,46 @@ fn a_listed_upload_passes_within_its_limits() {
     let task = (LayerKind::Task, example!("release-upload.task"));
     let policy = headless(&[task]);
     let to = |bucket| json!({ "bucket": bucket });
-    assert_eq!(
-        verdict(
-            &policy,
-            "untrusted",
-            "mcp__storage__put_object",
-            to("releases")
-        ),
-        "allow"
-    );
-    assert_eq!(
-        verdict(
-            &policy,
-            "untrusted",
-            "mcp__storage__put_object",
-            to("theirs")
-        ),
-        "deny task-tools"
-    );
-    assert_eq!(
-        verdict(&policy, "", "mcp__storage__delete_object", to("releases")),
-        "ask task-irreversible"
-    );
-    assert_eq!(
-        verdict(&policy, "", "Read", json!({ "file_path": "a.eml" })),
-        "deny task-legs"
-    );
+    assert_eq!(verdict(&policy, "untrusted", "mcp__storage__put_object", to("releases")), "allow");
+    assert_eq!(verdict(&policy, "untrusted", "mcp__storage__put_object", to("theirs")), "deny task-tools");
+    assert_eq!(verdict(&policy, "", "mcp__storage__delete_object", to("releases")), "ask task-irreversible");
+    assert_eq!(verdict(&policy, "", "Read", json!({ "file_path": "a.eml" })), "deny task-legs");
 
     let floored = headless(&[(LayerKind::Administrator, "preset = 'strict'"), task]);
-    assert_eq!(
-        verdict(
-            &floored,
-            "untrusted",
-            "mcp__storage__put_object",
-            to("releases")
-        ),
-        "deny outbound"
-    );
+    assert_eq!(verdict(&floored, "untrusted", "mcp__storage__put_object", to("releases")), "deny outbound");
 }
 
 #[test]
 fn joining_all_three_legs_asks() {
-    let policy = headless(&[(
-        LayerKind::Task,
-        "task = { legs = ['private', 'untrusted', 'outside'], tools = '*' }",
-    )]);
+    let policy =
+        headless(&[(LayerKind::Task, "task = { legs = ['private', 'untrusted', 'outside'], tools = '*' }")]);
+    assert_eq!(verdict(&policy, "private", "mcp__gmail__send_message", json!({})), "allow");
     assert_eq!(
-        verdict(&policy, "private", "mcp__gmail__send_message", json!({})),
-        "allow"
-    );
-    assert_eq!(
-        verdict(
-            &policy,
-            "private untrusted",
-            "mcp__gmail__send_message",
-            json!({})
-        ),
+        verdict(&policy, "private untrusted", "mcp__gmail__send_message", json!({})),
         "ask task-trifecta"
     );
-    assert_eq!(
-        verdict(&policy, "private", "WebFetch", json!({})),
-        "ask task-trifecta"
-    );
-    assert_eq!(
-        verdict(&policy, "secret", "WebFetch", json!({})),
-        "deny outbound-secret"
-    );
+    assert_eq!(verdict(&policy, "private", "WebFetch", json!({})), "ask task-trifecta");
+    assert_eq!(verdict(&policy, "secret", "WebFetch", json!({})), "deny outbound-secret");
 }
 
 #[test]
 fn without_the_private_leg_no_credential_is_used() {
-    let policy = headless(&[(
-        LayerKind::Task,
-        "task = { legs = 'outside', tools = { command = 'npm test' } }",
-    )]);
-    let verdict_on_use = policy
-        .credentials()
-        .judge_service_use(&labels(""), State::Clean);
+    let policy =
+        headless(&[(LayerKind::Task, "task = { legs = 'outside', tools = { command = 'npm test' } }")]);
+    let verdict_on_use = policy.credentials().judge_service_use(&labels(""), State::Clean);
     assert!(matches!(verdict_on_use, OpenVerdict::Refused { .. }));
-    for (command, expected) in [
-        ("npm test -- a", "allow"),
-        ("npm test; make", "deny task-tools"),
-        ("npm x test", "deny task-tools"),
-    ] {
-        assert_eq!(
-            verdict(&policy, "", "Bash", json!({ "command": command })),
-            expected,
-            "{command}"
-        );
+    for (command, expected) in
+        [("npm test -- a", "allow"), ("npm test; make", "deny task-tools"), ("npm x test", "deny task-tools")]
+    {
+        assert_eq!(verdict(&policy, "", "Bash", json!({ "command": command })), expected, "{command}");
     }
 }
 
 #[test]
 fn a_task_is_only_taken_from_a_task_file() {
-    let error = |kind, text| {
-        Policy::compile(&inputs(&[(kind, text)]))
-            .unwrap_err()
-            .to_string()
-    };
-    assert_eq!(
-        error(LayerKind::Task, ""),
-        "task.toml: a task file needs a [task] section"
-    );
+    let error = |kind, text| Policy::compile(&inputs(&[(kind, text)])).unwrap_err().to_string();
+    assert_eq!(error(LayerKind::Task, ""), "task.toml: a task file needs a [task] section");
     assert!(error(LayerKind::Flag, example!("inbox-triage.task")).ends_with("given to --task"));
-    let project = headless(&[(
-        LayerKind::Project,
-        "task = { legs = 'outside', tools = '*' }",
-    )]);
-    assert_eq!(
-        verdict(&project, "private", "mcp__gmail__send_message", json!({})),
-        "deny outbound"
-    );
+    let project = headless(&[(LayerKind::Project, "task = { legs = 'outside', tools = '*' }")]);
+    assert_eq!(verdict(&project, "private", "mcp__gmail__send_message", json!({})), "deny outbound");
 }
