@@ -12,6 +12,7 @@ pub mod enforce;
 pub mod gateway;
 pub mod hook;
 pub mod lines;
+pub mod mcp;
 pub mod paths;
 pub mod policy;
 pub mod protocol;

@@ -22,6 +22,15 @@ pub fn plain(text: impl Display) -> String {
     line
 }
 
+/// Whole text for a person to review, with nothing invisible in it. Line feeds stay.
+pub fn visible(text: &str) -> String {
+    let spelt = |c: char| match c {
+        ' '..='~' | '\n' => c.to_string(),
+        _ => c.escape_debug().to_string(),
+    };
+    text.chars().map(spelt).collect()
+}
+
 /// As [`plain`], and in quotes unless it is one simple word, so that it cannot pass for our prose.
 pub fn quoted(text: impl Display) -> String {
     let text = plain(text);

@@ -7,6 +7,8 @@ mod doctor;
 mod hook;
 mod labels;
 mod log;
+mod mcp;
+mod policy;
 mod report;
 mod run;
 mod scratch;
@@ -52,6 +54,11 @@ enum Command {
     Clear(labels::ClearOptions),
     /// Show or verify the audit log
     Log(log::Options),
+    /// Check, explain or convert a policy
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    /// Run a stdio MCP server, hiding the tools that differ from their pins
+    Mcp(mcp::Options),
     /// Prove each plane with a live refusal
     Doctor(doctor::Options),
     /// Watch a session get tainted and refused
@@ -112,6 +119,8 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
     match command {
         Command::Run(options) => return run::run(*options, socket),
         Command::Log(options) => return log::run(options, socket),
+        Command::Policy(command) => return policy::run(command),
+        Command::Mcp(options) => return mcp::run(options),
         Command::Doctor(options) => return doctor::run(&options, socket),
         Command::Daemon(options) => return daemon::run(options, socket),
         Command::Status(options) => status::status(&options, socket),

@@ -31,6 +31,9 @@ pub struct Options {
     /// A further policy file
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
+    /// A task file: the only tools that the agent may use, and the legs that it is granted
+    #[arg(long, value_name = "FILE")]
+    task: Option<PathBuf>,
     /// Labels to start with
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<String>,
@@ -70,8 +73,9 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
     if let Some(session) = daemon.inside {
         return join(&mut client, &session, options, &mut command);
     }
-    let layers =
-        options.policy.iter().map(|path| config::layer(LayerKind::Flag, path)).collect::<Result<_>>()?;
+    let policies = options.policy.iter().map(|path| config::layer(LayerKind::Flag, path));
+    let task = options.task.iter().map(|path| config::layer(LayerKind::Task, path));
+    let layers = policies.chain(task).collect::<Result<_>>()?;
     let outputs = user
         .as_ref()
         .map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
@@ -126,6 +130,7 @@ fn command(arguments: &[OsString], environment: &Environment) -> Command {
 fn join(client: &mut Client, session: &str, options: Options, command: &mut Command) -> Result<ExitCode> {
     let wants_its_own = options.preset.is_some()
         || !options.policy.is_empty()
+        || options.task.is_some()
         || !options.allow.is_empty()
         || options.audit_only
         || options.report.is_wanted();

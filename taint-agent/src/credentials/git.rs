@@ -29,13 +29,25 @@ impl Repositories {
     }
 }
 
-fn read_index(top: &Path) -> Option<gix_index::State> {
+fn git_folder(top: &Path) -> Option<PathBuf> {
     let mut folder = top.join(".git");
     // A worktree or submodule has a file there, which names the real folder.
     if let Ok(pointer) = file::read_regular(&folder, 4096) {
         folder = top.join(str::from_utf8(&pointer).ok()?.strip_prefix("gitdir:")?.trim());
     }
-    let bytes = file::read_regular(&folder.join("index"), LARGEST_INDEX).ok()?;
+    Some(folder)
+}
+
+/// The text of a repository's `config`, which its worktrees share.
+pub fn git_settings(top: &Path) -> Option<String> {
+    let read = |path: PathBuf| String::from_utf8(file::read_regular(&path, 1 << 20).ok()?).ok();
+    let folder = git_folder(top)?;
+    let shared = read(folder.join("commondir")).unwrap_or_default();
+    read(folder.join(shared.trim()).join("config"))
+}
+
+fn read_index(top: &Path) -> Option<gix_index::State> {
+    let bytes = file::read_regular(&git_folder(top)?.join("index"), LARGEST_INDEX).ok()?;
     // The parser reserves room for as many entries as the header claims, and trusts their lengths.
     let claimed = u32::from_be_bytes(*bytes.get(8..)?.first_chunk()?) as usize;
     if claimed > bytes.len() / 62 {

@@ -18,7 +18,7 @@ use crate::system::file::{FileId, Handle};
 use crate::text::plain;
 
 /// How much of a doubtful file is read to settle it.
-const SAMPLE_BYTES: u64 = 256 << 10;
+pub const SAMPLE_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, PartialEq)]
 pub enum Watch {

@@ -1,7 +1,6 @@
 //! Shares one credential inventory among a user's sessions, and keeps it a while after them, so
 //! that the home is not scanned anew for each.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,7 +10,7 @@ use tokio::task::AbortHandle;
 
 use super::Daemon;
 use crate::credentials::{Credential, Inventory};
-use crate::policy::{Inputs, Layer, Policy};
+use crate::policy::Policy;
 use crate::session::Session;
 use crate::system::descriptors;
 use crate::system::file::FileId;
@@ -24,9 +23,6 @@ const CHANGE_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Shared {
     inventory: Arc<Inventory>,
-    /// What its credential rules came from.
-    layers: Vec<Layer>,
-    workspace: Option<PathBuf>,
     /// Each session has a clone.
     users: Arc<()>,
     last_used: Instant,
@@ -50,14 +46,12 @@ impl Daemon {
     pub(super) fn inventory(
         self: &Arc<Self>,
         user: &User,
-        inputs: &Inputs,
         policy: &Arc<Policy>,
     ) -> Result<(Arc<Inventory>, Arc<()>)> {
-        // Paths in a policy may be relative to the workspace.
-        let workspace = Some(inputs.workspace.clone()).filter(|_| !inputs.layers.is_empty());
         let mut all = self.inventories.lock();
         if let Some(shared) = all.iter().find(|shared| {
-            shared.inventory.user == *user && shared.layers == inputs.layers && shared.workspace == workspace
+            shared.inventory.user == *user
+                && shared.inventory.policy.credentials().finds_the_same_as(policy.credentials())
         }) {
             if shared.is_idle() {
                 shared.inventory.review();
@@ -80,11 +74,9 @@ impl Daemon {
                 tokio::time::sleep(CHANGE_PAUSE).await;
             }
         });
-        let (layers, users) = (inputs.layers.clone(), Arc::new(()));
+        let users = Arc::new(());
         all.push(Shared {
             inventory: inventory.clone(),
-            layers,
-            workspace,
             users: users.clone(),
             last_used: Instant::now(),
             watcher: watcher.abort_handle(),

@@ -139,7 +139,7 @@ impl Daemon {
         policy: Arc<Policy>,
         held: Option<KernelSession>,
     ) -> Result<(Running, Arc<()>)> {
-        let (inventory, inventory_use) = self.inventory(&origin.user, &origin.inputs, &policy)?;
+        let (inventory, inventory_use) = self.inventory(&origin.user, &policy)?;
         inventory.cover_workspace(&origin.inputs.workspace)?;
         let running = Running {
             session: Session::new(origin, ledger, policy, inventory, self.services.clone()),

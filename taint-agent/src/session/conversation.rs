@@ -5,12 +5,26 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Session;
-use super::record::Source;
-use crate::hook::event::{Past, Report};
-use crate::policy::{Fired, Timing, ToolCall};
+use super::record::{Origin, Source};
+use crate::credentials;
+use crate::hook::event::{Event, Past, Report};
+use crate::policy::{Fired, Memory, Timing, ToolCall};
 use crate::text::quoted;
 
 const MOST_CONVERSATIONS: usize = 1024;
+
+/// What is known before the model has read anything.
+pub(super) fn first_memory(origin: &Origin) -> Memory {
+    let mut memory = Memory::from_start();
+    if !origin.tokens.is_empty() {
+        memory.may_hold_private_data();
+    }
+    if origin.agent.is_some() {
+        let settings = origin.user.with_rights(|| credentials::git_settings(&origin.inputs.workspace));
+        memory.saw_git_settings(&settings.unwrap_or_default());
+    }
+    memory
+}
 
 impl Session {
     /// Takes on the labels of a conversation that this session has not had before.
@@ -19,6 +33,9 @@ impl Session {
         let known = &self.progress.lock().ledger.conversations.clone();
         if known.contains(id) {
             return Ok(());
+        }
+        if !matches!(report.event, Event::Start { resumed: false }) {
+            self.progress.lock().memory.missed_something();
         }
         let stored = self.services.store.conversation(self.origin.user.uid, id)?;
         let is_whole = stored.as_ref().is_some_and(|stored| stored.is_whole);

@@ -17,7 +17,7 @@ use crate::hook::event::{Answer, Call, Decision, Event, Report};
 use crate::policy::{Action, Fired, Open, OpenVerdict, Role, State, Timing, ToolCall, Verdict, mentions};
 use crate::store::Durability;
 use crate::system::file::FileId;
-use crate::text::{list, plain, quoted};
+use crate::text::{list, plain, quoted, visible};
 
 const MOST_PENDING: usize = 256;
 const MOST_MENTIONS: usize = 1024;
@@ -50,6 +50,7 @@ impl Session {
         if authentic {
             self.join_conversation(report, !matches!(report.event, Event::Start { resumed: true }))?;
         }
+        self.follow_taintguard(report)?;
         let mut answer = Answer::default();
         let mut hint = None;
         match &report.event {
@@ -142,9 +143,9 @@ impl Session {
         }
 
         let held = progress.ledger.labels();
-        let mut attempted = call.sources(self.policy.fired(&call.as_tool(), Timing::Attempt));
+        let fired = |timing| call.sources(self.policy.fired_with(&call.as_tool(), timing, &progress.memory));
+        let (mut attempted, mut expected) = (fired(Timing::Attempt), fired(Timing::Success));
         attempted.extend(self.token_source(progress).filter(|_| call.is_shell()));
-        let mut expected = call.sources(self.policy.fired(&call.as_tool(), Timing::Success));
         expected.retain(|source| !held.contains(&source.label));
         if progress.ledger.pending.len() >= MOST_PENDING {
             attempted.append(&mut expected);
@@ -187,7 +188,8 @@ impl Session {
                 "this kernel cannot close every way out of a shell unless the agent is started with `taint-agent run`",
             );
         }
-        self.policy.judge(&call.as_tool(), &progress.ledger.labels(), &progress.memory)
+        let granted: Vec<_> = progress.ledger.grants.iter().map(|grant| grant.destination.clone()).collect();
+        self.policy.judge_with(&call.as_tool(), &progress.ledger.labels(), &progress.memory, &granted)
     }
 
     /// The verdict on the agent reading its own login file for a tool call.
@@ -222,6 +224,11 @@ impl Session {
         let why = format!("{} (rule {})", plain(verdict.reason.trim_end_matches('.')), plain(&verdict.rule));
         let reason = match decision {
             Decision::Pass => return Answer::default(),
+            Decision::Ask if self.policy.has_task() => format!(
+                "{} {holdings} {tool} needs your approval: {why}. Its arguments: {}",
+                notice::PREFIX,
+                visible(&call.input.to_string())
+            ),
             Decision::Ask => format!("{} {holdings} {tool} needs your approval: {why}.", notice::PREFIX),
             Decision::Deny => format!(
                 "{} {holdings} Refused {tool}: {why}. Do not try another route: if the task needs it, tell the user.",
@@ -239,8 +246,8 @@ impl Session {
         digest: &str,
         authentic: bool,
     ) -> Result<()> {
-        let fired =
-            self.policy.fired(&call.as_tool(), if failed { Timing::Failure } else { Timing::Success });
+        let timing = if failed { Timing::Failure } else { Timing::Success };
+        let fired = self.policy.fired_with(&call.as_tool(), timing, &self.progress.lock().memory);
         self.add_labels(
             call.sources(fired)
                 .into_iter()

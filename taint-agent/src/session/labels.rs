@@ -27,6 +27,7 @@ impl Session {
 
     /// Adds what running tool calls were going to add, because their results may have gone unseen.
     pub fn settle_pending(&self) -> Result<()> {
+        self.progress.lock().memory.missed_something();
         let pending = std::mem::take(&mut self.progress.lock().ledger.pending);
         self.add_labels(pending.into_values().flatten().collect())
     }
@@ -44,6 +45,7 @@ impl Session {
             );
         }
         let progress = &mut *self.progress.lock();
+        progress.memory.missed_something();
         progress.news.labels_grew = !added.is_empty();
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
         if let Err(error) = self.store(progress, Durability::PowerLoss) {

@@ -12,6 +12,7 @@ mod opens;
 mod reach;
 pub mod record;
 mod refusals;
+mod taintguard;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -63,6 +64,7 @@ struct Progress {
     unsaved: bool,
     ended: Option<Time>,
     memory: Memory,
+    followed: taintguard::Followed,
     /// The last labelled content, also when it brought no new label.
     last_content: Option<Source>,
     /// Credentials that the user or a running tool call has named, with the call's id.
@@ -83,7 +85,8 @@ impl Session {
         inventory: Arc<Inventory>,
         services: Arc<Services>,
     ) -> Arc<Self> {
-        let mut progress = Progress { ledger, ..Progress::default() };
+        let mut progress =
+            Progress { ledger, memory: conversation::first_memory(&origin), ..Progress::default() };
         origin
             .user
             .with_rights(|| progress.ledger.kept.iter().for_each(|path| progress.redactor.learn_file(path)));

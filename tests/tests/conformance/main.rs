@@ -15,11 +15,14 @@ mod grants;
 mod hook;
 mod lab;
 mod listeners;
+mod pins;
+mod policies;
 mod protocols;
 mod resume;
 mod roles;
 mod run;
 mod states;
+mod tasks;
 
 use std::fmt::Debug;
 

@@ -1,0 +1,156 @@
+//! `taint-agent policy`: checks, explains and converts policies. Needs no daemon.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use nix::unistd::getuid;
+use serde_json::Value;
+
+use super::{say, say_json};
+use crate::credentials::{Repositories, SAMPLE_BYTES};
+use crate::policy::{
+    self, Destination, Explanation, Inputs, Kind, Labels, LayerKind, Policy, Preset, ToolCall, taintguard,
+};
+use crate::system::file::Handle;
+use crate::{config, text};
+
+#[derive(clap::Subcommand)]
+pub enum PolicyCommand {
+    /// Check the policy that a session started here would get
+    Check {
+        /// A further file, as for `run --policy`
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        choice: Choice,
+    },
+    /// Show the rules that match a tool, path or destination, and the verdict
+    Explain(Box<Question>),
+    /// Print the JSON Schema of policy files, for editors
+    Schema,
+    /// Convert a TaintGuard policy and print it. What could not be carried goes to standard error
+    Import {
+        /// TaintGuard's JSON file
+        file: PathBuf,
+    },
+}
+
+/// What `run` would be told.
+#[derive(clap::Args)]
+pub struct Choice {
+    /// The built-in rules to start from
+    #[arg(long)]
+    preset: Option<Preset>,
+    /// A further policy file
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// A task file
+    #[arg(long, value_name = "FILE")]
+    task: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").required(true))]
+pub struct Question {
+    /// A tool's name, such as WebFetch or mcp__gmail__send_message
+    #[arg(long, group = "subject", value_name = "NAME")]
+    tool: Option<String>,
+    /// The tool's arguments
+    #[arg(long, conflicts_with_all = ["path", "destination"], value_name = "JSON", value_parser = |json: &str| json.parse::<Value>())]
+    input: Option<Value>,
+    /// A file
+    #[arg(long, group = "subject")]
+    path: Option<PathBuf>,
+    /// A host, address or socket, as for `allow`
+    #[arg(long, group = "subject", value_name = "DEST")]
+    destination: Option<Destination>,
+    /// The labels held
+    #[arg(long, value_delimiter = ',', value_name = "L[,L]")]
+    label: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+pub fn run(command: PolicyCommand) -> Result<ExitCode> {
+    match command {
+        PolicyCommand::Check { files, mut choice } => {
+            choice.policy.extend(files);
+            return check(&choice);
+        }
+        PolicyCommand::Explain(question) => explain(&question)?,
+        PolicyCommand::Schema => say(format!("{:#}", policy::schema()))?,
+        PolicyCommand::Import { file } => {
+            let json = config::layer(LayerKind::Flag, &file)?.text;
+            let imported = taintguard::import(&json).with_context(|| text::plain(file.display()))?;
+            say(imported.toml.trim_end())?;
+            imported.notes.iter().for_each(|note| eprintln!("note: {note}"));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the warnings, and returns how many there were.
+fn load(choice: &Choice) -> Result<(Inputs, Policy, usize)> {
+    let home = std::env::home_dir().context("HOME is not set")?;
+    let workspace = config::workspace(&std::env::current_dir()?, &home);
+    let (mut layers, mut warnings) = config::layers_and_warnings(&home, &workspace)?;
+    let files = choice.policy.iter().map(|file| (LayerKind::Flag, file));
+    for (kind, file) in files.chain(choice.task.iter().map(|file| (LayerKind::Task, file))) {
+        let layer = config::layer(kind, file)?;
+        // A file that is a layer already is checked as that layer.
+        if kind == LayerKind::Task || layers.iter().all(|other| other.path != layer.path) {
+            layers.push(layer);
+        }
+    }
+    let inputs = Inputs { preset: choice.preset, home, workspace, layers, ..Inputs::default() };
+    let policy = Policy::compile(&inputs)?;
+    warnings.extend_from_slice(policy.warnings());
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    Ok((inputs, policy, warnings.len()))
+}
+
+/// A warning means that part of a file has no effect, so it fails the check too.
+fn check(choice: &Choice) -> Result<ExitCode> {
+    let (inputs, policy, warnings) = load(choice)?;
+    say(format!("preset: {}{}", policy.preset(), if policy.audit_only() { ", audit only" } else { "" }))?;
+    say(format!("labels: {}", text::list(policy.labels(), ", ")))?;
+    for layer in &inputs.layers {
+        say(format!("file: {}", text::plain(layer.path.display())))?;
+    }
+    for grant in policy.grants(&Labels::new()) {
+        say(format!("grant: {}", text::plain(grant)))?;
+    }
+    Ok(ExitCode::from(u8::from(warnings > 0)))
+}
+
+fn explain(question: &Question) -> Result<()> {
+    let (_, policy, _) = load(&question.choice)?;
+    let held: Labels = question.label.iter().map(|name| policy.label(name)).collect::<Result<_, _>>()?;
+    let explanation: Explanation = if let Some(destination) = &question.destination {
+        policy.explain_destination(destination, &held)
+    } else if let Some(path) = &question.path {
+        let path = std::path::absolute(path)?;
+        policy.explain_path(&path, credential(&policy, &path).as_ref(), getuid().as_raw(), &held)
+    } else {
+        let input = question.input.clone().unwrap_or_else(|| serde_json::json!({}));
+        let name = question.tool.as_deref().unwrap_or_default();
+        policy.explain_call(&ToolCall { name, input: &input }, &held)
+    };
+    if question.json {
+        return say_json(&explanation);
+    }
+    say(format!("state: {} ({})", format!("{:?}", explanation.state).to_lowercase(), policy.preset()))?;
+    explanation.findings.iter().map(text::plain).try_for_each(say)?;
+    say(format!("verdict: {}", text::plain(explanation.verdict)))?;
+    Ok(())
+}
+
+/// A file that cannot be read is judged by its name.
+fn credential(policy: &Policy, path: &Path) -> Option<Kind> {
+    let candidate = policy.credentials().candidate(path)?;
+    let content = Handle::new(path).ok().and_then(|file| file.read_start(SAMPLE_BYTES).ok());
+    candidate.settle(&content.unwrap_or_default(), Repositories::default().tracks(path))
+}
