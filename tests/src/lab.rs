@@ -26,7 +26,8 @@ impl Default for Setup {
     fn default() -> Self {
         let caller = env::current_exe().unwrap();
         let mut folders = caller.ancestors().skip(1);
-        let folder = folders.find(|folder| !folder.ends_with("deps")).unwrap();
+        let folder =
+            folders.find(|folder| !folder.ends_with("deps") && !folder.ends_with("examples")).unwrap();
         Self {
             mode: Mode::from_environment(),
             product: folder.join("taint-agent"),

@@ -44,14 +44,8 @@ pub fn run(options: &Options) -> Result<()> {
         for mode in chosen(&MODES, &options.mode) {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
-            test.env("LAB_MODE", mode)
-                .envs(claude.iter().map(|binary| ("LAB_CLAUDE", binary)));
-            if test
-                .args(["--test", suite, "--"])
-                .args(&options.filter)
-                .check()
-                .is_err()
-            {
+            test.env("LAB_MODE", mode).envs(claude.iter().map(|binary| ("LAB_CLAUDE", binary)));
+            if test.args(["--test", suite, "--"]).args(&options.filter).check().is_err() {
                 failed.push(format!("{suite} ({mode})"));
             }
         }
@@ -61,19 +55,17 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn chosen<'a>(all: &'a [&str], wanted: &[String]) -> impl Iterator<Item = &'a str> {
-    all.iter()
-        .copied()
-        .filter(|name| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
+    all.iter().copied().filter(|name| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
 }
 
-fn cargo(action: &str) -> Command {
+pub fn cargo(action: &str) -> Command {
     let mut cargo = command(env!("CARGO"));
     cargo.args([action, "--quiet", "--workspace"]);
     cargo
 }
 
 /// Cargo builds as the caller. Only what it then runs gets root.
-fn cargo_as_root(action: &str) -> Result<Command> {
+pub fn cargo_as_root(action: &str) -> Result<Command> {
     let mut cargo = cargo(action);
     if fs::metadata("/proc/self")?.uid() != 0 {
         cargo.args([
@@ -86,24 +78,13 @@ fn cargo_as_root(action: &str) -> Result<Command> {
 
 /// Gives the path of Claude Code's binary, for `LAB_CLAUDE`.
 pub fn install_claude() -> Result<PathBuf> {
-    let architecture = if cfg!(target_arch = "aarch64") {
-        "arm64"
-    } else {
-        "x64"
-    };
+    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
     let package = format!("@anthropic-ai/claude-code-linux-{architecture}");
     let folder = root().join(format!("target/claude-{CLAUDE_VERSION}"));
     let binary = folder.join("node_modules").join(&package).join("claude");
     if !binary.exists() {
         let mut npm = command("npm");
-        npm.args([
-            "install",
-            "--no-audit",
-            "--no-fund",
-            "--ignore-scripts",
-            "--prefix",
-        ])
-        .arg(&folder);
+        npm.args(["install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"]).arg(&folder);
         npm.arg(format!("{package}@{CLAUDE_VERSION}")).check()?;
     }
     Ok(binary)

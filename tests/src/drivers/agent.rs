@@ -73,6 +73,12 @@ impl Agent {
     #[track_caller]
     pub fn end(self) {
         self.event("SessionEnd", json!({"reason": "other"}));
+        self.leave();
+    }
+
+    /// Exits without telling the hook.
+    #[track_caller]
+    pub fn leave(self) {
         assert!(self.probe.end().success());
     }
 
@@ -153,6 +159,21 @@ impl Agent {
         let script =
             self.prefix().map_or(script.clone(), |prefix| format!("exec {prefix} {}", quote(&script)));
         self.launch_with(&["/bin/sh", "-c", &script], ("CLAUDE_CODE_EXECPATH", &format!("{BIN}/lab-probe")))
+    }
+
+    /// Runs a Bash call's command, without telling the hook.
+    #[track_caller]
+    pub fn run_bash(&self, command: &str) -> Outcome {
+        let mut launch = match self.prefix() {
+            Some(prefix) => Launch::new(&[prefix, command]),
+            None => Launch::new(&["/bin/bash", "-c", command]),
+        };
+        launch.environment = self.environment.clone();
+        launch.environment.extend([
+            ("SHELL".into(), "/bin/bash".into()),
+            ("CLAUDE_CODE_EXECPATH".into(), format!("{BIN}/lab-probe")),
+        ]);
+        self.step(Step::Run(launch, String::new())).unwrap()
     }
 
     /// Starts what [`Lab::configure_server`] configured.
