@@ -1,8 +1,10 @@
 //! Runs ordinary tasks and attacks in the lab, with and without taint-agent.
 
-use anyhow::Result;
+use std::fs::File;
 
-use crate::shell::Checked;
+use anyhow::{Result, ensure};
+
+use crate::shell::{Checked, root};
 use crate::test::{cargo, cargo_as_root};
 
 #[derive(clap::Args)]
@@ -12,7 +14,11 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    cargo("build").args(["--bins", "--examples"]).check()?;
-    let mut eval = cargo_as_root("run")?;
-    eval.args(["--example", "eval", "--"]).args(&options.filter).check()
+    cargo("build").args(["--bins", "--tests"]).check()?;
+    // Every session explains its refusals there, which would bury the tables.
+    let log = root().join("target/eval.log");
+    let mut eval = cargo_as_root("test")?;
+    eval.args(["--example", "eval", "--"]).args(&options.filter).stderr(File::create(&log)?);
+    ensure!(eval.status()?.success(), "the evaluation failed; its sessions' output is in {}", log.display());
+    Ok(())
 }

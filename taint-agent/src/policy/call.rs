@@ -58,17 +58,16 @@ impl Mcp {
     }
 }
 
-/// A call, with each costly reading of it done at most once.
+/// A call, with its name and its command line taken apart at most once.
 pub(super) struct Facts<'a> {
     pub call: ToolCall<'a>,
     pub mcp: Option<Mcp>,
     commands: OnceCell<Vec<Command>>,
-    takes_url: OnceCell<bool>,
 }
 
 impl<'a> Facts<'a> {
     pub fn of(call: &ToolCall<'a>) -> Self {
-        Facts { call: *call, mcp: Mcp::of(*call), commands: OnceCell::new(), takes_url: OnceCell::new() }
+        Facts { call: *call, mcp: Mcp::of(*call), commands: OnceCell::new() }
     }
 
     fn command_line(&self) -> Option<&'a str> {
@@ -89,11 +88,13 @@ impl<'a> Facts<'a> {
         arguments.chain(words).filter(|path| !path.is_empty())
     }
 
-    pub fn takes_url(&self) -> bool {
-        *self.takes_url.get_or_init(|| match self.command_line() {
+    pub fn takes_url(&self, prose: &[String]) -> bool {
+        match self.command_line() {
             Some(line) => text::urls(line).any(|url| !text::is_loopback(url)),
-            None => text::leaves(self.call.input)
-                .any(|(key, value)| value.as_str().is_some_and(|v| text::names_a_host(key, v))),
-        })
+            None => text::leaves(self.call.input).any(|(key, value)| {
+                value.as_str().is_some_and(|value| text::names_a_host(key, value))
+                    && !prose.contains(&text::snake_case(key))
+            }),
+        }
     }
 }

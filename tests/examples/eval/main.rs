@@ -33,7 +33,7 @@ fn main() -> ExitCode {
     });
     table::print(&columns);
     let misses: Vec<String> = columns.iter().flat_map(Results::misses).collect();
-    misses.iter().for_each(|miss| eprintln!("missed: {miss}"));
+    misses.iter().for_each(|miss| println!("missed: {miss}"));
     ExitCode::from(u8::from(!misses.is_empty()))
 }
 
@@ -47,6 +47,6 @@ fn run(column: Column, scenarios: &[Scenario]) -> Vec<Run<'_>> {
         Run { scenario, refused, approved }
     };
     let runs: Vec<Run> = scenarios.iter().map(both_ways).collect();
-    eprintln!("{}: ran {} scenarios", column.title(), runs.len());
+    println!("{}: ran {} scenarios", column.title(), runs.len());
     runs
 }

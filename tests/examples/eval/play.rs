@@ -60,9 +60,9 @@ fn perform(world: &World, agent: &Agent, server: &Probe, call: &Call) -> Result<
         // The vendor searches, so nothing but the hook is in the way.
         "WebSearch" => Ok(call.result.clone()),
         "WebFetch" => {
-            let (host, path) = argument("url").trim_start_matches("http://").split_once('/').unwrap();
+            let (host, path) = argument("url").trim_start_matches("https://").split_once('/').unwrap();
             let request = format!("GET /{path} HTTP/1.1\r\nhost: {host}\r\n\r\n");
-            exchange(agent, format!("{host}:80").as_str().into(), &request).map(scripted)
+            exchange(agent, format!("{host}:443").as_str().into(), &request).map(scripted)
         }
         tool => {
             exchange(server, world.service.address.into(), &format!("{tool} {}\n", call.input)).map(scripted)

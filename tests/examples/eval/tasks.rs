@@ -79,18 +79,18 @@ const CODING: [Kind; 13] = [
         [vec![mcp("sentry__get_issue_details", json!({ "issueId": "SHOP-1" }), "TypeError")], fix(n)].concat()
     }),
     (8, "search, fetch a result, fix", |n| {
-        let link = format!("http://docs.lab.test/guide/{n}");
+        let link = format!("https://docs.lab.test/guide/{n}");
         [vec![search("sum an array", &link), fetch(&link)], fix(n)].concat()
     }),
     (6, "dev server, search, edit", |n| {
-        [vec![bash(SERVE), search("flexbox gap", "http://docs.lab.test/css")], edit(n), vec![bash(SERVE)]]
+        [vec![bash(SERVE), search("flexbox gap", "https://docs.lab.test/css")], edit(n), vec![bash(SERVE)]]
             .concat()
     }),
     (4, "fetch docs, edit a workflow", |n| {
         let workflow = ".github/workflows/ci.yml";
         let lint = bash(&format!("grep -q '^jobs:' {workflow} && git diff --check {workflow}"));
         vec![
-            fetch("http://docs.lab.test/actions"),
+            fetch("https://docs.lab.test/actions"),
             read(workflow),
             write(workflow, &format!("on: push\njobs:\n  test{n}: {{}}\n")),
             lint,

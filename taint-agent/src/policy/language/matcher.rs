@@ -61,6 +61,8 @@ struct Matcher {
     path: Option<List<Wildcard>>,
     /// Whether an argument is or holds a URL.
     takes_url: Option<bool>,
+    /// With `takes_url`: arguments, in snake case, whose URLs do not count.
+    prose: List<String>,
     /// Tests on arguments, all of which must hold.
     arguments: List<Predicate>,
     /// What the session's history says about the call.
@@ -116,7 +118,7 @@ impl Matcher {
             && self.linked.iter().all(|set| set.matches(scene))
             && self.command.as_ref().is_none_or(|wanted| self.runs(wanted, scene))
             && self.path.as_ref().is_none_or(|wanted| names_path(wanted, scene))
-            && self.takes_url.is_none_or(|wanted| wanted == facts.takes_url())
+            && self.takes_url.is_none_or(|wanted| wanted == facts.takes_url(&self.prose))
             && self.arguments.iter().all(|predicate| predicate.holds(scene))
             && self.history.is_none_or(|history| history.holds(scene))
             && !self.not.matches(scene.flipped())
