@@ -31,7 +31,10 @@ const PRODUCTS: &str =
 
 /// An MCP tool's name, taken apart and in snake case.
 pub(super) struct Mcp {
+    /// `GitHub-work` is `github_work`.
     pub server: String,
+    /// The same, also split where the case changes: `myDocs` is `my_docs`.
+    pub split_server: String,
     /// The tool's own name.
     pub tool: String,
     /// The same without a leading server or product name: `slack_post_message` is `post_message`.
@@ -48,13 +51,14 @@ impl Mcp {
             "Skill" => (split(argument("skill").strip_prefix("mcp__")?).0, "get_prompt"),
             name => split(name.strip_prefix("mcp__")?),
         };
-        let (server, tool) = (text::snake_case(server), text::snake_case(tool));
+        let (split_server, tool) = (text::snake_case(server), text::snake_case(tool));
+        let server = text::snake_case(&server.to_lowercase());
         let leads = |word| PRODUCTS.split(' ').chain(server.split('_')).any(|name| name == word);
         let mut operation = tool.as_str();
         while let Some((_, rest)) = operation.split_once('_').filter(|(word, _)| leads(*word)) {
             operation = rest;
         }
-        Some(Mcp { operation: operation.to_owned(), server, tool })
+        Some(Mcp { operation: operation.to_owned(), server, split_server, tool })
     }
 }
 

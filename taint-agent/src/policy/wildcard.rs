@@ -14,6 +14,20 @@ impl Wildcard {
         fits(&self.0, text)
     }
 
+    pub fn trim(&mut self) {
+        if self.0.trim().len() < self.0.len() {
+            self.0 = self.0.trim().to_owned();
+        }
+    }
+
+    pub fn make_snake_case(&mut self) {
+        if !self.0.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'*')) {
+            // The digit keeps a separator at the start of a part from being dropped.
+            let snake = |part| super::text::snake_case(&format!("0{part}")).split_off(1);
+            self.0 = self.0.trim().split('*').map(snake).collect::<Vec<_>>().join("*");
+        }
+    }
+
     pub fn matches_exactly(&self, text: &[u8]) -> bool {
         matches(self.0.as_bytes(), text, |a, b| a == b)
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::merge::Merger;
-use crate::policy::language::{At, Condition, List, Matchers};
-use crate::policy::{Label, PolicyError};
+use crate::policy::language::{At, Condition, List, Matchers, Sink};
+use crate::policy::{Action, Label, PolicyError};
 
 impl Merger<'_> {
     pub fn check_rule(
@@ -53,6 +53,19 @@ impl Merger<'_> {
             let located = |error: PolicyError| error.at(self.offset_of(name, labels.offset));
             self.policy.label(name).map(drop).map_err(located)
         })
+    }
+
+    pub fn check_sink(&self, sink: &Sink) -> Result<(), PolicyError> {
+        if sink.action == Some(Action::Allow) {
+            let cause = "a sink cannot allow what another refuses: write an [[exception]]";
+            return Err(PolicyError::new(cause).at(sink.id.offset));
+        }
+        match &sink.origin {
+            Some(rule) if rule.arguments.is_empty() || rule.require.is_empty() && rule.forbid.is_empty() => {
+                Err(PolicyError::new("`origin` needs `arguments`, and `require` or `forbid`").at(rule.offset))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn check_paths(&self, paths: &At<List<PathBuf>>) -> Result<(), PolicyError> {

@@ -142,12 +142,7 @@ impl Merger<'_> {
             self.check_rule(&sink.id, &mut sink.calls, &mut own)?;
             sink.except.link(&self.merged.sets)?;
             self.check_condition(&sink.when)?;
-            if let Some(rule) = &sink.origin
-                && (rule.arguments.is_empty() || rule.require.is_empty() && rule.forbid.is_empty())
-            {
-                let cause = "`origin` needs `arguments`, and `require` or `forbid`";
-                return Err(PolicyError::new(cause).at(rule.offset));
-            }
+            self.check_sink(&sink)?;
             self.policy.sinks.push(self.rule(sink));
         }
         self.merged.ids.extend(own.iter().map(|id| (id.clone(), self.layer.rank)));

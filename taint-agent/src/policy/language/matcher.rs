@@ -49,9 +49,9 @@ struct Matcher {
     tool: Option<List<Wildcard>>,
     /// A regular expression on the tool's full name.
     regex: Option<Pattern>,
-    /// An MCP server's name in snake case, or one word of it.
+    /// An MCP server's name, or one word of it.
     server: Option<List<Wildcard>>,
-    /// An MCP tool's own name in snake case, with or without a leading server or product name.
+    /// An MCP tool's own name, with or without a leading server or product name.
     operation: Option<List<Wildcard>>,
     /// A program that a shell call runs, and words among its arguments: "gh issue view".
     command: Option<List<String>>,
@@ -87,11 +87,18 @@ impl Matchers {
         })
     }
 
-    /// Looks up the sets that are named.
+    /// Looks up the sets that are named, and brings names into one spelling.
     pub fn link(&mut self, sets: &Sets) -> Result<(), PolicyError> {
         self.size = self.items.len();
         for item in &mut self.items.0 {
-            let Item::Tests(matcher) = item else { continue };
+            let matcher = match item {
+                Item::Tests(matcher) => matcher,
+                Item::Name(name) => {
+                    name.trim();
+                    continue;
+                }
+            };
+            matcher.respell();
             matcher.not.link(sets)?;
             for name in matcher.set.iter() {
                 let unknown = || PolicyError::unknown("set", name, sets.keys().map(String::as_str));
@@ -112,6 +119,16 @@ impl Matchers {
 }
 
 impl Matcher {
+    /// A name as the user knows it, such as `google-drive`, must not silently match nothing.
+    fn respell(&mut self) {
+        self.tool.iter_mut().flat_map(|names| &mut names.0).for_each(Wildcard::trim);
+        for server in self.server.iter_mut().flat_map(|names| &mut names.0) {
+            server.0.make_ascii_lowercase();
+            server.make_snake_case();
+        }
+        self.operation.iter_mut().flat_map(|names| &mut names.0).for_each(Wildcard::make_snake_case);
+    }
+
     fn matches(&self, scene: Scene) -> bool {
         let facts = scene.facts;
         self.names_match(facts)
@@ -130,7 +147,8 @@ impl Matcher {
             && self.regex.as_ref().is_none_or(|wanted| wanted.0.is_match(name))
             && self.server.as_ref().is_none_or(|wanted| {
                 mcp.is_some_and(|mcp| {
-                    let mut names = mcp.server.split('_').chain([mcp.server.as_str()]);
+                    let spellings = [mcp.server.as_str(), &mcp.split_server].into_iter();
+                    let mut names = spellings.flat_map(|name| name.split('_').chain([name]));
                     names.any(|name| wildcard::any(wanted, name))
                 })
             })

@@ -67,6 +67,20 @@ fn a_custom_label_can_restrict_and_guard() {
 }
 
 #[test]
+fn names_match_as_people_spell_them() {
+    for matcher in [
+        "' MCP__My-Drive__* '",
+        "{ server = 'My-Drive' }",
+        "{ operation = 'shareFile' }",
+        "{ operation = '*-file' }",
+    ] {
+        let policy = user(&format!("sink = {{ id = 'a', match = {matcher} }}"));
+        assert_eq!(action(&policy, "", "mcp__My-Drive__shareFile", &json!({})), Action::Deny, "{matcher}");
+        assert_eq!(action(&policy, "", "mcp__other__profile", &json!({})), Action::Allow, "{matcher}");
+    }
+}
+
+#[test]
 fn an_exception_needs_every_value_to_pass() {
     let policy = user(example!("mail-to-colleagues"));
     let send = |held, input| action(&policy, held, "mcp__gmail__send_message", &input);

@@ -24,7 +24,7 @@ const KEYS: [&[&str]; 11] = [
         "source = { id = 'own', match = '*', labels = 'untrusted' }",
     ],
     &[
-        "sink = { id = 'outbound', match = '*', action = 'allow' }",
+        "sink = { id = 'outbound', match = '*', action = 'audit' }",
         "sink = { id = 'more', match = 'Bash', action = 'ask' }",
     ],
     &[
