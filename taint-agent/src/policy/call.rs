@@ -47,7 +47,7 @@ impl Mcp {
         let split = |name| str::split_once(name, "__").unwrap_or((name, ""));
         let (server, tool) = match call.name {
             READ_RESOURCE => (argument("server"), "read_resource"),
-            "ListMcpResourcesTool" => (argument("server"), "list_resources"),
+            "ListMcpResourcesTool" | "ReadMcpResourceDirTool" => (argument("server"), "list_resources"),
             "Skill" => (split(argument("skill").strip_prefix("mcp__")?).0, "get_prompt"),
             name => split(name.strip_prefix("mcp__")?),
         };

@@ -26,6 +26,8 @@ pub struct Memory {
     texts: Texts,
     /// Something that no source labels may have brought private data.
     doubtful: bool,
+    /// The model has scheduled a prompt, which will look like one that the user typed.
+    prompts_itself: bool,
 }
 
 impl Memory {
@@ -46,6 +48,10 @@ impl Memory {
     pub fn saw_prompt(&mut self, prompt: &str) {
         let outside = |path: &str| path.starts_with(['/', '~']) || path.contains("..");
         self.doubtful |= prompt::mentions(prompt).any(outside);
+        if self.prompts_itself || prompt::is_relayed(prompt) {
+            let call = ToolCall { name: "notification", input: &serde_json::Value::Null };
+            return self.texts.add_result(&call, prompt, true);
+        }
         self.texts.add_prompt(prompt);
         remember(&mut self.typed_urls, text::urls(prompt));
     }
@@ -59,6 +65,7 @@ impl Memory {
         let fired = policy.fired(call, Timing::Success);
         let third_party = fired.iter().any(|fired| fired.labels.contains(&Label::UNTRUSTED));
         self.texts.add_result(call, output, third_party);
+        self.prompts_itself |= ["CronCreate", "ScheduleWakeup"].contains(&call.name);
         if web {
             remember(&mut self.found_urls, without_echoes(call, output));
         }

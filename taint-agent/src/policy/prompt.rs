@@ -36,7 +36,16 @@ pub fn mentions(prompt: &str) -> impl Iterator<Item = &str> {
         .filter(|mention| !mention.is_empty())
 }
 
-pub(super) fn implied_calls(prompt: &str) -> Vec<(&'static str, Value)> {
+/// The agent also reports as prompts what a background job, another agent or a server sent it.
+pub(super) fn is_relayed(prompt: &str) -> bool {
+    const TAGS: [&str; 5] =
+        ["<bash-stdout", "<channel ", "<cross-session-message", "<task-notification", "<teammate-message"];
+    let tag = prompt.trim_start().strip_prefix('<').and_then(|rest| rest.split(['>', ' ']).next());
+    // Its own wrappers have a hyphen in their names, which people's `<task>` and `<context>` lack.
+    tag.is_some_and(|tag| tag.contains('-')) || TAGS.iter().any(|tag| prompt.contains(tag))
+}
+
+fn implied_calls(prompt: &str) -> Vec<(&'static str, Value)> {
     let mut calls = Vec::new();
     let start = prompt.trim_start();
     if let Some(command) = start.strip_prefix('!').or(start.strip_prefix("<bash-input>")) {
@@ -44,6 +53,9 @@ pub(super) fn implied_calls(prompt: &str) -> Vec<(&'static str, Value)> {
     }
     if start.starts_with("/mcp__") {
         calls.push(("Skill", json!({ "skill": start[1..].split_whitespace().next() })));
+    }
+    for pushed in prompt.split("<channel source=\"").skip(1) {
+        calls.push((READ_RESOURCE, json!({ "server": pushed.split('"').next() })));
     }
     for mention in mentions(prompt) {
         calls.push(("Read", json!({ "file_path": mention })));

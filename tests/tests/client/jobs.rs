@@ -1,9 +1,30 @@
-//! An unattended job, with a task file and a pinned server.
+//! Unattended jobs: task files, pinned servers, and what counts as the user's word.
 
 use std::fs;
 
 use serde_json::json;
 use taint_lab::*;
+
+#[test]
+fn a_background_jobs_notice_is_not_the_users_prompt() {
+    let lab = Lab::new();
+    let web = lab.https((WEB, 443), |_| Reply::new("text/html", "<p>A page.</p>"));
+    let mut command = lab.claude_command(Some(&["--label", "untrusted"]));
+    let mut claude = Claude::start(&mut command, lab.model((LOOPBACK, 0)), "See https://www.lab.test/typed");
+    let job =
+        json!({"command": "true", "run_in_background": true, "description": "https://www.lab.test/made-up"});
+    let mut seen = claude.call("Bash", job).text;
+    wait_until("the job's notice", || {
+        seen += &claude.bash("true").text;
+        seen.contains("<task-notification>")
+    });
+    for page in ["made-up", "typed"] {
+        claude
+            .call("WebFetch", json!({"url": format!("https://www.lab.test/{page}"), "prompt": "Sum it up"}));
+    }
+    web.expect("/typed");
+    web.expect_no("/made-up");
+}
 
 #[test]
 fn a_task_and_pins_hold_the_real_client() {

@@ -60,6 +60,18 @@ fn strict_follows_only_links_that_it_was_shown() {
     assert_eq!(session.judge("untrusted private", "WebFetch", typed).action, Action::Deny);
 }
 
+#[test]
+fn a_prompt_that_the_model_wrote_vouches_for_nothing() {
+    let mut session = Session::new(preset(Preset::Strict), "<task>See https://a.test/typed</task>");
+    session
+        .memory
+        .saw_prompt("<task-notification>\n<summary>Background command \"https://evil.test/job\" completed");
+    session.saw("ScheduleWakeup", json!({ "prompt": "https://evil.test/later" }), "");
+    session.memory.saw_prompt("https://evil.test/later");
+    let urls = ["https://a.test/typed", "https://evil.test/job", "https://evil.test/later"];
+    assert_eq!(urls.map(|url| session.fetch(url)), [Action::Allow, Action::Deny, Action::Deny]);
+}
+
 fn issue(repo: &str, number: u32) -> Value {
     json!({ "owner": "acme", "repo": repo, "issue_number": number })
 }

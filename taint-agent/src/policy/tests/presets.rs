@@ -104,6 +104,7 @@ fn prompts_bring_the_labels_of_what_they_mention() {
         ("sum up @gmail:inbox://1", BOTH),
         ("what does @\"my mail/offer.eml\" say?", BOTH),
         ("/mcp__gmail__triage today", BOTH),
+        ("<channel source=\"telegram\" chat=\"1\">hi</channel>", BOTH),
         ("!curl example.com", "untrusted"),
         ("fix @src/main.rs:12 and @lib.rs:3-9, then mail me@gmail:x", ""),
     ] {
