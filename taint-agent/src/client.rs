@@ -90,6 +90,11 @@ impl Client {
         }
     }
 
+    /// For a request after which the connection carries other messages.
+    pub fn into_connection(self) -> BufReader<UnixStream> {
+        self.connection
+    }
+
     pub fn call<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
         let line = lines::encode(&Versioned { version: VERSION, request })?;
         ensure!(

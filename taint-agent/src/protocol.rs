@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::audit::Filter;
 use crate::enforce::Mechanisms;
+use crate::enforce::seccomp::orders::Scope;
 use crate::hook::{Agent, event};
 use crate::policy::{Destination, Layer, Preset, Role, State};
 use crate::session::record::Report;
@@ -38,6 +39,10 @@ pub enum Request {
     /// From the shell prefix, before it starts something. Answered with [`Launch`].
     Launch {
         is_command: bool,
+    },
+    /// From a seccomp supervisor, with the state that it enforces. The connection is its link from then on.
+    Supervise {
+        state: State,
     },
     /// This and the next three are answered with the session's [`Report`].
     Label {
@@ -92,6 +97,8 @@ pub struct Description {
 #[serde(default)]
 pub struct Start {
     pub pid: u32,
+    /// How much the process's parent, a seccomp supervisor, holds.
+    pub supervised: Option<Scope>,
     pub arguments: Vec<String>,
     pub environment: Environment,
     pub folder: PathBuf,
@@ -115,6 +122,7 @@ pub struct Started {
 pub struct Launch {
     pub role: Role,
     pub state: State,
+    pub mechanisms: Mechanisms,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -60,6 +60,10 @@ pub enum Step {
     #[cfg(target_arch = "x86_64")]
     DeliverBy32BitCalls(SocketAddr, String),
 
+    /// Any system call, by number.
+    Call(i64, Vec<crate::raw::Argument>),
+    Race(crate::raw::Race),
+
     /// Attaches with ptrace, without stopping the process.
     Trace(i32),
     /// Process and signal.

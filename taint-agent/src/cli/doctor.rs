@@ -98,6 +98,12 @@ fn examine(socket: Option<&Path>) -> Result<Findings> {
     if daemon.on_demand {
         notes.push("no service is running, so only commands under `taint-agent run` are covered: see `taint-agent install`".into());
     }
+    if mechanisms.doors == Mechanism::Seccomp {
+        notes.push(
+            "sudo and other set-id programs gain no privilege in a session, since seccomp forbids that"
+                .into(),
+        );
+    }
     notes.extend(daemon.problem.map(|problem| format!("the kernel planes are not in use: {problem}")));
     Ok(Findings { ok: planes.iter().all(|plane| plane.proven), problem: None, planes: planes.into(), notes })
 }

@@ -6,12 +6,15 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use nix::poll::PollTimeout;
 
 use super::report;
 use crate::client::{Client, Refused};
 use crate::config;
+use crate::enforce::Mechanism;
+use crate::enforce::seccomp::Supervision;
+use crate::enforce::seccomp::orders::Scope;
 use crate::hook::{Agent, Wiring};
 use crate::paths::{self, SOCKET_VARIABLE};
 use crate::policy::{Destination, LayerKind, Preset};
@@ -43,6 +46,9 @@ pub struct Options {
     /// Record what would be refused, and refuse nothing
     #[arg(long)]
     audit_only: bool,
+    /// What enforces the session
+    #[arg(long, value_enum, default_value_t)]
+    backend: Backend,
     /// Treat the command as this agent, whatever its name
     #[arg(long)]
     agent: Option<Agent>,
@@ -50,6 +56,28 @@ pub struct Options {
     report: report::Options,
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+enum Backend {
+    /// eBPF where the daemon has it, and otherwise seccomp
+    #[default]
+    Auto,
+    /// The daemon's kernel programs, which need root
+    Ebpf,
+    /// A supervisor that needs no privilege
+    Seccomp,
+}
+
+impl Backend {
+    /// What is left for a seccomp supervisor to hold.
+    fn scope(self, daemon: &Description) -> Result<Option<Scope>> {
+        Ok(match (self, &daemon.problem) {
+            (Self::Ebpf, Some(problem)) => bail!("the eBPF backend cannot be used: {problem}"),
+            (Self::Seccomp, _) | (Self::Auto, Some(_)) => Some(Scope::Everything),
+            (_, None) => (daemon.mechanisms.doors == Mechanism::None).then_some(Scope::Doors),
+        })
+    }
 }
 
 pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
@@ -70,8 +98,8 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
         agent.wire(&mut arguments, &mut environment, &wiring)?;
     }
     let mut command = command(&arguments, &environment);
-    if let Some(session) = daemon.inside {
-        return join(&mut client, &session, options, &mut command);
+    if let Some(session) = &daemon.inside {
+        return join(&mut client, session, options, &mut command);
     }
     let policies = options.policy.iter().map(|path| config::layer(LayerKind::Flag, path));
     let task = options.task.iter().map(|path| config::layer(LayerKind::Task, path));
@@ -81,9 +109,16 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
         .map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
 
     let arguments: Vec<String> = arguments.iter().map(|argument| argument.to_string_lossy().into()).collect();
-    let mut launched = Launched::paused(&mut command, user.as_ref())?;
+    let supervised = options.backend.scope(&daemon)?;
+    let supervision = supervised.map(|scope| Supervision {
+        scope,
+        has_agent: agent.is_some(),
+        socket: client.socket.clone(),
+    });
+    let mut launched = Launched::paused(&mut command, user.as_ref(), supervision.as_ref())?;
     let started: Started = client.call(&Request::Start(Box::new(Start {
         pid: launched.pid.as_raw().cast_unsigned(),
+        supervised,
         headless: agent.is_some_and(|agent| agent.is_headless(&arguments, io::stdout().is_terminal())),
         arguments,
         environment,

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use crate::client::{Client, Refused};
+use crate::enforce::{Mechanism, Mechanisms, landlock};
 use crate::hook::Agent;
 use crate::hook::claude::shell;
 use crate::paths::socket_of_shell_prefix;
@@ -15,18 +16,31 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
     let is_command = shell::is_command();
     let asked = Client::connect(Some(&socket_of_shell_prefix(own_path)))
         .and_then(|mut client| client.call(&Request::Launch { is_command }));
-    let Launch { role, state } = match asked {
+    let Launch { role, state, mechanisms } = match asked {
         Ok(launch) => launch,
         Err(error) if error.is::<Refused>() => {
             eprintln!("taint-agent: {error:#}");
             return OWN_FAILURE.into();
         }
         // The agent's own sandbox forbids Unix sockets. The hook has judged the call already.
-        Err(_) => Launch { role: Role::Tool, state: State::Guarded },
+        Err(_) => Launch { role: Role::Tool, state: State::Guarded, mechanisms: Mechanisms::default() },
     };
     let mut command = shell::command(line, role);
     if is_command && role == Role::Tool && state != State::Clean {
         Agent::Claude.keys().into_iter().for_each(|name| _ = command.env_remove(name));
+    }
+    // Where the supervisor holds only the doors, it sees no plain read of another process's entries in /proc.
+    let is_unwatched = mechanisms.credentials == Mechanism::Fanotify
+        && matches!(mechanisms.doors, Mechanism::Seccomp | Mechanism::None);
+    if role == Role::Tool
+        && state != State::Clean
+        && is_unwatched
+        && let Err(error) = landlock::enter()
+    {
+        eprintln!(
+            "taint-agent: cannot keep the command out of other processes: {error:#}. Try `run --backend seccomp`"
+        );
+        return OWN_FAILURE.into();
     }
     execute(&mut command).into()
 }

@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::Daemon;
-use crate::enforce::Enforcer;
-use crate::enforce::kernel::Kernel;
 use crate::enforce::rules::Rules;
+use crate::enforce::{Enforcer, Mechanism};
 use crate::policy::{Policy, State};
 use crate::session::record::{Ledger, Origin, Source};
 
+pub const UNSTORED_LABEL: &str = "a label that was enforced but not yet stored when the daemon stopped";
+
 impl Daemon {
     pub(super) fn adopt(self: &Arc<Self>) -> Result<()> {
-        let Ok(kernel) = &self.kernel else { return Ok(()) };
         for stored in self.services.store.sessions()? {
-            if let Err(error) = stored.and_then(|(origin, ledger)| self.adopt_session(kernel, origin, ledger))
-            {
+            if let Err(error) = stored.and_then(|(origin, ledger)| self.adopt_session(origin, ledger)) {
                 tracing::error!("cannot adopt a session, which stays closed: {error:#}");
             }
         }
+        let Ok(kernel) = &self.kernel else { return Ok(()) };
         for cgroup in kernel.parent.children() {
             let name = cgroup.name();
             if self.running(&name).is_none() && cgroup.is_populated() {
@@ -33,28 +33,34 @@ impl Daemon {
         Ok(())
     }
 
-    fn adopt_session(
-        self: &Arc<Self>,
-        kernel: &Arc<Kernel>,
-        origin: Origin,
-        mut ledger: Ledger,
-    ) -> Result<()> {
+    fn adopt_session(self: &Arc<Self>, origin: Origin, mut ledger: Ledger) -> Result<()> {
         let policy = Arc::new(Policy::compile(&origin.inputs)?);
-        let held = kernel.session(&origin.id)?;
+        let held = match (origin.mechanisms.membership, &self.kernel) {
+            (Mechanism::Seccomp, _) => None,
+            (_, Ok(kernel)) => Some(kernel.session(&origin.id)?),
+            (_, Err(problem)) => bail!("{problem}"),
+        };
         // No hook could be answered meanwhile, so the calls that were running may have ended unseen.
         let mut missed: Vec<_> = std::mem::take(&mut ledger.pending).into_values().flatten().collect();
         let expected =
             ledger.labels().into_iter().chain(missed.iter().map(|source| source.label.clone())).collect();
-        if kernel.tables.lock().state(held.id) > policy.state(&expected) {
-            let from = "a label that was enforced but not yet stored when the daemon stopped";
-            missed
-                .extend(policy.labels().into_iter().map(|label| Source::new(label, "unknown-history", from)));
+        if held
+            .as_ref()
+            .is_some_and(|held| held.kernel.tables.lock().state(held.id) > policy.state(&expected))
+        {
+            missed.extend(
+                policy
+                    .labels()
+                    .into_iter()
+                    .map(|label| Source::new(label, "unknown-history", UNSTORED_LABEL)),
+            );
         }
         // Before the rules are written, or the session would be open for a moment.
         let added = ledger.take_in(missed);
-        let (running, inventory_use) = self.assemble(origin, ledger, policy, Some(held))?;
+        let (running, inventory_use) = self.assemble(origin, ledger, policy, held)?;
         running.session.resume(added);
         self.catch_up(&running)?;
+        running.supervised.iter().for_each(|supervised| supervised.set_live(true));
         self.watch_for_end(running, inventory_use)
     }
 }

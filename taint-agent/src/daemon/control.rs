@@ -35,12 +35,12 @@ pub async fn serve(daemon: Arc<Daemon>, listener: &UnixListener, open: &Arc<()>)
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let Ok(peer) = Peer::of(&stream) else { continue };
+        let Ok(peer) = daemon.peer(&stream) else { continue };
         if shares.len() == shares.capacity() {
             shares.retain(|_, share| share.strong_count() > 0);
         }
         let session = crate::enforce::cgroup::membership(peer.process, &daemon.parent_name).ok();
-        let slot = shares.entry((peer.uid, session)).or_default();
+        let slot = shares.entry((peer.uid, session, peer.supervisor)).or_default();
         let share = slot.upgrade().unwrap_or_else(|| {
             Arc::new(Share {
                 small_requests: Semaphore::new(MOST_REQUESTS_AT_ONCE),
@@ -85,7 +85,15 @@ async fn converse(
             LONGEST_REQUEST >> 20
         );
         let peer = peer.clone();
-        let reply = daemon.blocking(move |daemon| daemon.respond(&peer, parse(&line)?)).await?;
+        let request =
+            if line.len() < 1 << 16 { parse(&line) } else { daemon.blocking(move |_| parse(&line)).await? };
+        if let Ok(Request::Supervise { state }) = request {
+            let running = daemon.blocking(move |daemon| daemon.admit_supervisor(&peer, state)).await??;
+            drop(turn);
+            send(stream, Ok(serde_json::Value::Null)).await?;
+            return daemon.serve_supervisor(running, stream).await;
+        }
+        let reply = daemon.blocking(move |daemon| daemon.respond(&peer, request?)).await?;
         drop(turn);
         send(stream, reply).await?;
     }

@@ -58,11 +58,14 @@ impl Daemon {
             }
             return Ok((shared.inventory.clone(), shared.users.clone()));
         }
-        let kernel = self.kernel.clone().ok();
+        let (kernel, daemon, uid) = (self.kernel.clone().ok(), Arc::downgrade(self), user.uid);
         let inventory = Inventory::new(
             user.clone(),
             policy.clone(),
-            Box::new(move |file| kernel.as_ref().map_or(Ok(()), |kernel| kernel.mark(file))),
+            Box::new(move |file| {
+                daemon.upgrade().inspect(|daemon| daemon.cover_in_supervisors(uid, file));
+                kernel.as_ref().map_or(Ok(()), |kernel| kernel.mark(file))
+            }),
         )?;
         let (signal, watched) =
             (descriptors::watch(inventory.change_signal()?, Interest::READABLE)?, inventory.clone());
@@ -82,6 +85,15 @@ impl Daemon {
             watcher: watcher.abort_handle(),
         });
         Ok((inventory, users))
+    }
+
+    pub(super) fn inventories_of(&self, uid: u32) -> Vec<Arc<Inventory>> {
+        self.inventories
+            .lock()
+            .iter()
+            .map(|shared| shared.inventory.clone())
+            .filter(|it| it.user.uid == uid)
+            .collect()
     }
 
     /// A file that was marked for another workspace or user is a credential to every session.

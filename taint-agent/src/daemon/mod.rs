@@ -2,6 +2,7 @@
 
 mod adopt;
 mod control;
+mod doors;
 mod enrol;
 mod inventories;
 mod peer;
@@ -9,6 +10,8 @@ mod planes;
 mod requests;
 pub mod service;
 mod sessions;
+mod supervised;
+mod supervisors;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
@@ -41,6 +44,7 @@ pub struct Daemon {
     /// A session has started since the last tick, though it may be over already.
     has_started: AtomicBool,
     enrolling: Mutex<()>,
+    redirects: supervisors::Redirects,
     runtime: Handle,
 }
 
@@ -55,6 +59,7 @@ struct Running {
     session: Arc<Session>,
     /// Its cgroup, where the kernel planes hold it.
     held: Option<Arc<KernelSession>>,
+    supervised: Option<Arc<supervised::Supervised>>,
 }
 
 impl Daemon {
@@ -76,10 +81,13 @@ impl Daemon {
             starting: RwLock::default(),
             has_started: AtomicBool::default(),
             enrolling: Mutex::default(),
+            redirects: Default::default(),
             runtime: Handle::current(),
         });
         let identifying = daemon.clone();
-        relay.serve(Arc::new(move |source, protocol| identifying.caller(source, protocol)))?;
+        relay.serve(Arc::new(move |source, protocol| {
+            identifying.caller(source, protocol).or_else(|| identifying.redirects.caller(source, protocol))
+        }))?;
         daemon.adopt()?;
         daemon.watch_kernel()?;
         Ok(daemon)

@@ -44,7 +44,7 @@ pub fn load(
 impl Daemon {
     fn answer_keeper(&self, question: &Question) -> bool {
         let judge = || {
-            let Running { session, held } =
+            let Running { session, held, .. } =
                 self.running(&question.session).context("the session is unknown")?;
             // A file that only an earlier daemon knew, and that has been renamed since, stays closed.
             let credential = self.credential(&session, question.file).context("the file is unknown")?;
@@ -92,7 +92,7 @@ impl Daemon {
     }
 
     fn handle(&self, kernel: &Kernel, event: Event) -> Result<()> {
-        let Some(Running { session, held: Some(held) }) =
+        let Some(Running { session, held: Some(held), .. }) =
             self.sessions.read().by_cgroup.get(&event.session).cloned()
         else {
             return Ok(());
@@ -116,6 +116,7 @@ impl Daemon {
     /// Catches up with what the kernel has done about a session, also if the event was lost.
     pub(super) fn catch_up(&self, running: &Running) -> Result<()> {
         self.drain_events();
+        running.supervised.iter().try_for_each(|supervised| supervised.catch_up(&running.session))?;
         if running.held.as_ref().is_some_and(|held| held.kernel.tables.lock().has_tripped(held.id)) {
             running.session.judge_service_use("a process", "a credential service")?;
         }

@@ -26,6 +26,7 @@ impl Daemon {
                 ensure!(matches!(place, Place::Outside), "a session cannot start another");
                 to_value(self.start_for(peer, *start)?)
             }
+            Request::Supervise { .. } => bail!("this has to be a connection's own request"),
             Request::Hook(report) => to_value(self.hook(peer, place, &report)?),
             Request::Launch { is_command } => to_value(self.launch(peer, place, is_command)?),
             Request::Label { session, labels } => {
@@ -35,7 +36,7 @@ impl Daemon {
                     &labels,
                     "`taint-agent label`",
                 )?)?;
-                to_value(running.session.report())
+                to_value(report(running)?)
             }
             Request::Clear { session, labels } => {
                 let running = self.choose_to_loosen(peer, &place, session.as_deref())?;
@@ -137,10 +138,11 @@ impl Daemon {
     }
 
     fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {
-        let Running { session, held } = self.join(peer, place, Agent::Claude)?;
-        let role = held.map_or(Role::Tool, |held| held.role(peer.process));
+        let Running { session, held, .. } = self.join(peer, place, Agent::Claude)?;
+        let role = held.map_or_else(|| session.role_of(peer.process), |held| held.role(peer.process));
         Ok(Launch {
             role,
+            mechanisms: session.origin.mechanisms,
             state: if is_command && role == Role::Tool { session.tool_starts()? } else { session.state() },
         })
     }

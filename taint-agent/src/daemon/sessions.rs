@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::io::Interest;
 use tokio::task::JoinSet;
 
@@ -14,6 +14,7 @@ use super::requests::told_labels;
 use super::{Daemon, Running};
 use crate::audit::record::Entry;
 use crate::enforce::kernel::KernelSession;
+use crate::enforce::seccomp::orders::Scope;
 use crate::hook::setup::Invocation;
 use crate::policy::{Inputs, LayerKind, Policy, Role};
 use crate::protocol::{Start, Started};
@@ -53,7 +54,11 @@ impl Daemon {
         launcher: Option<Identity>,
         start: Start,
     ) -> Result<(Running, Vec<String>)> {
-        let kernel = self.kernel.as_ref().map_err(|problem| anyhow!("nothing can be enforced: {problem}"))?;
+        let kernel = match (start.supervised, &self.kernel) {
+            (Some(Scope::Everything), _) => None,
+            (_, Ok(kernel)) => Some(kernel),
+            (_, Err(problem)) => bail!("nothing can be enforced without `taint-agent run`: {problem}"),
+        };
         let leader = Process(start.pid);
         let user = User::of(leader, &start.environment)?;
         ensure!(
@@ -95,6 +100,8 @@ impl Daemon {
         secrets.extend(setup.variables.clone());
         secrets.retain(|name, value| policy.credentials().is_token(name, value));
         let origin = Origin {
+            doors: self.doors(&user, &inputs, &policy, &setup, &start, launcher),
+            supervisor: start.supervised.map(|_| leader.parent()?.identity()).transpose()?,
             id: random_name(),
             started: Time::now(),
             user,
@@ -105,17 +112,18 @@ impl Daemon {
             setup,
             tokens: secrets.keys().filter(|name| !keys.contains(name)).cloned().collect(),
             inputs,
-            mechanisms: self.mechanisms(),
+            mechanisms: self.mechanisms().with(start.supervised),
         };
 
         let _planes_stay = self.starting.read();
         self.has_started.store(true, Ordering::Relaxed);
-        kernel.attach()?;
-        let held = kernel.session(&origin.id)?;
-        let cgroup = held.cgroup.clone();
-        let (running, inventory_use) = self
-            .assemble(origin, Ledger::default(), policy, Some(held))
-            .inspect_err(|_| kernel.retire(&cgroup))?;
+        let held =
+            kernel.map(|kernel| kernel.attach().and_then(|()| kernel.session(&origin.id))).transpose()?;
+        let cgroup = held.as_ref().map(|held| held.cgroup.clone());
+        let (running, inventory_use) =
+            self.assemble(origin, Ledger::default(), policy, held).inspect_err(|_| {
+                kernel.zip(cgroup).into_iter().for_each(|(kernel, cgroup)| kernel.retire(&cgroup))
+            })?;
         let session = &running.session;
         session.conceal(secrets.values());
         start
@@ -142,12 +150,16 @@ impl Daemon {
         let (inventory, inventory_use) = self.inventory(&origin.user, &policy)?;
         inventory.cover_workspace(&origin.inputs.workspace)?;
         let running = Running {
+            supervised: self.supervised(&origin),
             session: Session::new(origin, ledger, policy, inventory, self.services.clone()),
             held: held.map(Arc::new),
         };
         self.look_up_names(&running.session);
         if let Some(held) = &running.held {
             running.session.add_enforcer(held.clone())?;
+        }
+        if let Some(supervised) = &running.supervised {
+            running.session.add_enforcer(supervised.clone())?;
         }
         let mut sessions = self.sessions.write();
         sessions.by_id.insert(running.session.id().into(), running.clone());
@@ -179,12 +191,16 @@ impl Daemon {
     }
 
     pub(super) fn watch_for_end(self: &Arc<Self>, running: Running, inventory_use: Arc<()>) -> Result<()> {
-        let Some(held) = running.held.clone() else { return Ok(()) };
-        let (events, daemon) =
-            (descriptors::watch(File::open(held.cgroup.events())?.into(), Interest::PRIORITY)?, self.clone());
+        let (signal, interest) = match (&running.held, &running.supervised) {
+            (Some(held), _) => (File::open(held.cgroup.events())?.into(), Interest::PRIORITY),
+            // The supervisor exits after the session's last process.
+            (None, Some(supervised)) => (supervised.handle.try_clone()?, Interest::READABLE),
+            (None, None) => return Ok(self.end(&running)),
+        };
+        let (events, daemon) = (descriptors::watch(signal, interest)?, self.clone());
         self.runtime.spawn(async move {
-            while held.cgroup.is_populated()
-                && let Ok(mut ready) = events.ready(Interest::PRIORITY).await
+            while running.has_processes()
+                && let Ok(mut ready) = events.ready(interest).await
             {
                 ready.clear_ready();
             }
@@ -195,7 +211,7 @@ impl Daemon {
     }
 
     pub(super) fn end(&self, running: &Running) {
-        self.drain_events();
+        let _ = self.catch_up(running);
         running.session.end();
         let mut sessions = self.sessions.write();
         sessions.by_id.remove(running.session.id());
@@ -207,6 +223,11 @@ impl Daemon {
 }
 
 impl Running {
+    fn has_processes(&self) -> bool {
+        let is_supervised = || self.supervised.as_ref().is_some_and(|supervised| supervised.is_alive());
+        self.held.as_ref().map_or_else(is_supervised, |held| held.cgroup.is_populated())
+    }
+
     /// Moves a process in, with whatever it has started already.
     fn take_in(&self, leader: Process) -> Result<()> {
         let Some(held) = &self.held else { return Ok(()) };

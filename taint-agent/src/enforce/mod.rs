@@ -5,15 +5,18 @@ mod cut;
 pub mod ebpf;
 pub mod fanotify;
 pub mod kernel;
+pub mod landlock;
 pub mod probe;
 pub mod refusal;
 pub mod rules;
+pub mod seccomp;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use rules::Rules;
+use seccomp::orders::Scope;
 
 /// Holds one session to its rules.
 pub trait Enforcer: Send + Sync {
@@ -45,4 +48,18 @@ pub struct Mechanisms {
     pub network: Mechanism,
     pub credentials: Mechanism,
     pub doors: Mechanism,
+}
+
+impl Mechanisms {
+    /// With the planes that a seccomp supervisor holds.
+    pub fn with(self, supervised: Option<Scope>) -> Self {
+        use Mechanism::Seccomp;
+        match supervised {
+            None => self,
+            Some(Scope::Doors) => Self { doors: Seccomp, ..self },
+            Some(Scope::Everything) => {
+                Self { membership: Seccomp, network: Seccomp, credentials: Seccomp, doors: Seccomp }
+            }
+        }
+    }
 }

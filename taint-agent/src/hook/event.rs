@@ -103,6 +103,15 @@ impl Call {
         matches!(self.name.as_str(), "Bash" | "Monitor" | "PowerShell")
     }
 
+    /// The file that the agent's own process will write for this call.
+    pub fn writes(&self) -> Option<&str> {
+        let is_edit = matches!(self.name.as_str(), "Write" | "Edit" | "MultiEdit" | "NotebookEdit");
+        ["file_path", "notebook_path"]
+            .into_iter()
+            .find_map(|key| self.input[key].as_str())
+            .filter(|_| is_edit)
+    }
+
     /// Where the agent's own process will connect for this call.
     pub fn fetches(&self) -> Option<Endpoint> {
         let url = self.input.get("url").filter(|_| self.name == "WebFetch")?.as_str()?;

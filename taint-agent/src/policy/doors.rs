@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-pub use git::adds_git_command;
+pub use git::{GIT_SETTINGS_COPY, adds_git_command};
 
 use super::{Role, State};
 
@@ -40,6 +40,8 @@ pub struct Doors {
     pub protected: Vec<PathBuf>,
     /// Closed from guarded on, except to the agent itself.
     pub agent_state: Vec<PathBuf>,
+    /// What the MCP servers' configuration names. Closed from guarded on, except to the servers.
+    pub server_files: Vec<PathBuf>,
     /// Closed from guarded on, unless a longer path in `writable` matches. Empty unless the user is root.
     pub system: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
@@ -58,8 +60,9 @@ pub struct Doors {
 /// What a process is about to do to a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Create it as a file, or change its content or mode.
+    /// Create it as a file, or change its content.
     Write,
+    SetMode,
     MakeFolder,
     Remove,
     /// Rename it, or give it a second name.
@@ -79,13 +82,7 @@ pub enum Passage {
 }
 
 impl Doors {
-    pub fn new(
-        home: &Path,
-        workspace: &Path,
-        uid: u32,
-        protected: &[PathBuf],
-        publish: &[PathBuf],
-    ) -> Self {
+    pub fn new(home: &Path, workspace: &Path, uid: u32, protected: &[PathBuf], publish: &[PathBuf]) -> Self {
         let place = |entry: &String| {
             let entry = entry.replace("{uid}", &uid.to_string());
             match entry.split_once('/').unwrap_or((&entry, "")) {
@@ -100,6 +97,7 @@ impl Doors {
         Self {
             protected: [&all(&TABLE.protected), protected].concat(),
             agent_state: all(&TABLE.agent_state),
+            server_files: Vec::new(),
             system: all(if uid == 0 { &TABLE.system } else { &[] }),
             writable: all(&TABLE.writable),
             publish: publish.to_vec(),
@@ -116,22 +114,16 @@ impl Doors {
             return Passage::Open;
         }
         // A missing parent may be made as a real folder, but not swapped for something else.
-        let swaps = change != Change::MakeFolder && change != Change::Write;
-        let hits = |doors: &[PathBuf]| {
-            doors
-                .iter()
-                .any(|door| within(path, door) || (swaps && within(door, path)))
-        };
+        let swaps = !matches!(change, Change::Write | Change::SetMode | Change::MakeFolder);
+        let hits =
+            |doors: &[PathBuf]| doors.iter().any(|door| within(path, door) || (swaps && within(door, path)));
         let closed = hits(&self.protected)
             || (role != Role::Agent && hits(&self.agent_state))
+            || (role != Role::Server && hits(&self.server_files))
             || (state == State::Restricted && hits(&self.publish))
             || self.is_system(path)
             || (change == Change::Move && self.hides_socket(path));
-        if closed {
-            Passage::Closed
-        } else {
-            git::judge(&self.repository, path, change)
-        }
+        if closed { Passage::Closed } else { git::judge(&self.repository, path, change) }
     }
 
     pub fn is_launcher(&self, socket: &Path) -> bool {
@@ -145,25 +137,15 @@ impl Doors {
 
     fn is_system(&self, path: &Path) -> bool {
         let longest = |trees: &[PathBuf]| {
-            trees
-                .iter()
-                .filter(|tree| within(path, tree))
-                .map(|tree| tree.as_os_str().len())
-                .max()
+            trees.iter().filter(|tree| within(path, tree)).map(|tree| tree.as_os_str().len()).max()
         };
         longest(&self.system).is_some_and(|system| Some(system) >= longest(&self.writable))
     }
 
     /// Sockets are known by name, so the folders that lead to them must keep theirs.
     fn hides_socket(&self, path: &Path) -> bool {
-        let prefixes = self
-            .launcher_prefixes
-            .iter()
-            .chain(&self.key_agent_prefixes);
-        self.launchers
-            .iter()
-            .chain(prefixes)
-            .any(|door| within(door, path))
+        let prefixes = self.launcher_prefixes.iter().chain(&self.key_agent_prefixes);
+        self.launchers.iter().chain(prefixes).any(|door| within(door, path))
             || self.is_launcher(path)
             || self.is_key_agent(path)
     }
@@ -173,15 +155,10 @@ impl Doors {
 fn within(path: &Path, tree: &Path) -> bool {
     let tree = tree.as_os_str().as_bytes();
     let tree = tree.strip_suffix(b"/").unwrap_or(tree);
-    matches!(
-        path.as_os_str().as_bytes().strip_prefix(tree),
-        Some([] | [b'/', ..])
-    )
+    matches!(path.as_os_str().as_bytes().strip_prefix(tree), Some([] | [b'/', ..]))
 }
 
 fn starts_with_any(name: &Path, prefixes: &[PathBuf]) -> bool {
     let name = name.as_os_str().as_bytes();
-    prefixes
-        .iter()
-        .any(|prefix| name.starts_with(prefix.as_os_str().as_bytes()))
+    prefixes.iter().any(|prefix| name.starts_with(prefix.as_os_str().as_bytes()))
 }

@@ -124,7 +124,7 @@ impl Session {
         let progress = &mut *guard;
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(progress, Vec::new())?;
-        let verdict = self.judge_call(progress, call, &named);
+        let verdict = self.judge_call(progress, call, folder, &named);
         let decision = match verdict.action {
             _ if self.policy.audit_only() => Decision::Pass,
             Action::Allow | Action::Audit => Decision::Pass,
@@ -170,7 +170,13 @@ impl Session {
         self.add_labels(attempted).map(|()| answer)
     }
 
-    fn judge_call(&self, progress: &Progress, call: &Call, named: &[(FileId, Arc<Credential>)]) -> Verdict {
+    fn judge_call(
+        &self,
+        progress: &Progress,
+        call: &Call,
+        folder: &Path,
+        named: &[(FileId, Arc<Credential>)],
+    ) -> Verdict {
         let deny = |rule: &str, reason: &str| Verdict {
             action: Action::Deny,
             rule: rule.into(),
@@ -180,6 +186,12 @@ impl Session {
             if let Some(OpenVerdict::Refused { rule }) = self.login_verdict(progress, *file, credential) {
                 return deny(rule, "it names the agent's login file");
             }
+        }
+        if call.writes().is_some_and(|name| self.is_behind_door(self.state_of(progress), name, folder)) {
+            return deny(
+                "protected-path",
+                "the file runs later, is published, or configures the agent or its guard",
+            );
         }
         let has_gap = self.origin.launcher.is_none() && self.origin.mechanisms.doors == Mechanism::None;
         if call.is_shell() && has_gap && self.state_of(progress) == State::Restricted {

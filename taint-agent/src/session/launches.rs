@@ -43,6 +43,11 @@ impl Session {
         Role::Tool
     }
 
+    /// Where no kernel table has the roles. Never the agent's, which is not inherited.
+    pub fn role_of(&self, process: Process) -> Role {
+        self.progress.lock().launches.server_of(process).map_or(Role::Tool, |_| Role::Server)
+    }
+
     /// Whether a hook message from this process comes from the agent. Any tool can send one too.
     pub fn is_agents_hook(&self, sender: Process) -> bool {
         let is_known = |process: Process| {

@@ -4,6 +4,7 @@
 //! session's state and its enforcement, so that nobody is told of a label before it holds.
 
 mod conversation;
+mod doors;
 mod hooks;
 mod labels;
 mod launches;

@@ -12,6 +12,7 @@ use crate::enforce::Mechanisms;
 use crate::enforce::refusal::Target;
 use crate::hook::Agent;
 use crate::hook::setup::Setup;
+use crate::policy::doors::Doors;
 use crate::policy::{Destination, Inputs, Label, Labels, Preset, State};
 use crate::system::process::Identity;
 use crate::system::user::User;
@@ -28,6 +29,11 @@ pub struct Origin {
     pub leader: Identity,
     /// The `run` that started it. An agent that its own hook enrolled has none.
     pub launcher: Option<Identity>,
+    /// The seccomp supervisor, if it has one: the leader's parent.
+    #[serde(default)]
+    pub supervisor: Option<Identity>,
+    #[serde(default)]
+    pub doors: Doors,
     /// The program's name alone, since arguments may hold anything.
     pub command: String,
     pub agent: Option<Agent>,

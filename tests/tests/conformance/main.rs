@@ -41,3 +41,5 @@ fn assert_cut(result: Result<(), Errno>) {
     use Errno::*;
     assert!(matches!(result, Err(ECONNRESET | ECONNABORTED | EPIPE | EPERM)), "not cut: {result:?}");
 }
+mod doors;
+mod supervisor;

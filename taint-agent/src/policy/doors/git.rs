@@ -6,6 +6,9 @@ use std::path::Path;
 
 use super::{Change, Passage, TABLE, within};
 
+/// Where an enforcer puts checked settings before they take their name. It is closed like a hook.
+pub const GIT_SETTINGS_COPY: &str = "config.taint-agent";
+
 enum Part {
     /// `.git` itself, or a submodule's or worktree's folder in it.
     Root,
@@ -24,17 +27,12 @@ fn part(path: &Path) -> Part {
     let nested = matches!(inside, [b"modules" | b"worktrees", ..]);
     match inside {
         [] => Part::Root,
+        [.., name] if *name == GIT_SETTINGS_COPY.as_bytes() => Part::Hook,
         // It would send git to another folder for both hooks and settings.
         [b"commondir"] | [b"modules", _, b"commondir"] => Part::Hook,
         _ if inside.len() > 2 && !nested && inside[0] != b"hooks" => Part::Other,
         // A submodule's branches may have any name.
-        [
-            b"modules",
-            _,
-            b"refs" | b"logs",
-            b"heads" | b"remotes" | b"tags" | b"refs",
-            ..,
-        ] => Part::Other,
+        [b"modules", _, b"refs" | b"logs", b"heads" | b"remotes" | b"tags" | b"refs", ..] => Part::Other,
         [.., b"hooks", name] if name.ends_with(b".sample") => Part::Other,
         [b"hooks"] | [b"modules", _, .., b"hooks"] => Part::HookFolder,
         [b"hooks", ..] | [b"modules", _, .., b"hooks", _] => Part::Hook,
@@ -49,6 +47,8 @@ pub(super) fn judge(repository: &Path, path: &Path, change: Change) -> Passage {
     let own = within(path, repository);
     let closed = match (part(path), change) {
         (Part::Settings, Change::Replace) => return Passage::GitSettings,
+        // `git init` tries it, to learn whether the filesystem keeps modes.
+        (Part::Settings | Part::Root | Part::HookFolder, Change::SetMode) => false,
         (_, Change::Move | Change::Plant) if within(repository, path) => true,
         // As a file, `.git` names the real folder.
         (Part::Root, _) if path == repository => change != Change::MakeFolder,
@@ -57,20 +57,13 @@ pub(super) fn judge(repository: &Path, path: &Path, change: Change) -> Passage {
         (_, Change::Remove) => own,
         _ => true,
     };
-    if closed {
-        Passage::Closed
-    } else {
-        Passage::Open
-    }
+    if closed { Passage::Closed } else { Passage::Open }
 }
 
 /// Whether `new` has a setting that runs a command and that `old` lacks. What does not parse counts as one.
 pub fn adds_git_command(old: &[u8], new: &[u8]) -> bool {
     let known = settings(old).unwrap_or_default();
-    settings(new).is_none_or(|new| {
-        new.iter()
-            .any(|it| it.runs_command() && !known.contains(it))
-    })
+    settings(new).is_none_or(|new| new.iter().any(|it| it.runs_command() && !known.contains(it)))
 }
 
 #[derive(PartialEq)]
@@ -83,19 +76,11 @@ struct Setting {
 
 impl Setting {
     fn runs_command(&self) -> bool {
-        let section = self
-            .header
-            .split([' ', '\t', '\r', '.'])
-            .next()
-            .unwrap_or_default();
-        TABLE
-            .git_commands
-            .iter()
-            .filter_map(|entry| entry.split_once('.'))
-            .any(|(wanted, key)| {
-                (wanted == "*" || wanted.eq_ignore_ascii_case(section))
-                    && (key == "*" || key.eq_ignore_ascii_case(&self.key))
-            })
+        let section = self.header.split([' ', '\t', '\r', '.']).next().unwrap_or_default();
+        TABLE.git_commands.iter().filter_map(|entry| entry.split_once('.')).any(|(wanted, key)| {
+            (wanted == "*" || wanted.eq_ignore_ascii_case(section))
+                && (key == "*" || key.eq_ignore_ascii_case(&self.key))
+        })
     }
 }
 
@@ -103,10 +88,7 @@ impl Setting {
 fn settings(text: &[u8]) -> Option<Vec<Setting>> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let is_crlf = |at: usize| text[at..].starts_with(b"\r\n");
-    let mut bytes = (0..text.len())
-        .filter(|&at| !is_crlf(at))
-        .map(|at| text[at])
-        .peekable();
+    let mut bytes = (0..text.len()).filter(|&at| !is_crlf(at)).map(|at| text[at]).peekable();
     let (mut header, mut found) = (String::new(), Vec::new());
     while let Some(byte) = bytes.next() {
         match byte {
@@ -125,11 +107,7 @@ fn settings(text: &[u8]) -> Option<Vec<Setting>> {
                     key.push(char::from(byte));
                 }
                 let value = until(&mut bytes, b"\n#;")?.trim_ascii().to_vec();
-                found.push(Setting {
-                    header: header.clone(),
-                    key,
-                    value,
-                });
+                found.push(Setting { header: header.clone(), key, value });
             }
             _ => return None,
         }

@@ -4,13 +4,7 @@ use super::*;
 
 fn doors(uid: u32) -> Doors {
     let (extra, site) = (["/opt/ta/bin".into()], ["/home/u/app/public".into()]);
-    Doors::new(
-        "/home/u".as_ref(),
-        "/home/u/app".as_ref(),
-        uid,
-        &extra,
-        &site,
-    )
+    Doors::new("/home/u".as_ref(), "/home/u/app".as_ref(), uid, &extra, &site)
 }
 
 fn guarded(path: &str, change: Change) -> Passage {
@@ -20,16 +14,9 @@ fn guarded(path: &str, change: Change) -> Passage {
 #[test]
 fn a_protected_path_and_its_parents_cannot_be_swapped() {
     for change in [Write, MakeFolder, Remove, Move, Replace, Plant] {
-        for path in [
-            "/home/u/.bashrc",
-            "/home/u/.config/systemd/user/a.service",
-            "/opt/ta/bin",
-        ] {
+        for path in ["/home/u/.bashrc", "/home/u/.config/systemd/user/a.service", "/opt/ta/bin"] {
             assert_eq!(guarded(path, change), Closed, "{path} {change:?}");
-            assert_eq!(
-                doors(1000).judge(State::Clean, Role::Tool, path.as_ref(), change),
-                Open
-            );
+            assert_eq!(doors(1000).judge(State::Clean, Role::Tool, path.as_ref(), change), Open);
         }
         assert_eq!(guarded("/home/u/.bashrc.txt", change), Open);
         assert_eq!(guarded("/home/u/app/src/main.rs", change), Open);
@@ -42,26 +29,11 @@ fn a_protected_path_and_its_parents_cannot_be_swapped() {
 #[test]
 fn state_and_role_decide_the_rest() {
     let judge = |state, role, path: &str| doors(1000).judge(state, role, path.as_ref(), Write);
-    assert_eq!(
-        judge(State::Guarded, Role::Tool, "/home/u/app/public/a"),
-        Open
-    );
-    assert_eq!(
-        judge(State::Restricted, Role::Agent, "/home/u/app/public/a"),
-        Closed
-    );
-    assert_eq!(
-        judge(State::Restricted, Role::Agent, "/home/u/.claude.json"),
-        Open
-    );
-    assert_eq!(
-        judge(State::Guarded, Role::Tool, "/home/u/.claude.json"),
-        Closed
-    );
-    assert_eq!(
-        judge(State::Guarded, Role::Agent, "/home/u/.claude/settings.json"),
-        Closed
-    );
+    assert_eq!(judge(State::Guarded, Role::Tool, "/home/u/app/public/a"), Open);
+    assert_eq!(judge(State::Restricted, Role::Agent, "/home/u/app/public/a"), Closed);
+    assert_eq!(judge(State::Restricted, Role::Agent, "/home/u/.claude.json"), Open);
+    assert_eq!(judge(State::Guarded, Role::Tool, "/home/u/.claude.json"), Closed);
+    assert_eq!(judge(State::Guarded, Role::Agent, "/home/u/.claude/settings.json"), Closed);
 }
 
 #[test]
@@ -91,11 +63,7 @@ fn git_works_but_gets_no_hooks() {
         ("/home/u/app/.git/commondir", Write, Closed),
         ("/home/u/app/.git/refs/heads/hooks/config", Replace, Open),
         ("/home/u/app/.git/worktrees/a/commondir", Write, Open),
-        (
-            "/home/u/app/.git/modules/a/b/hooks/pre-push",
-            Replace,
-            Closed,
-        ),
+        ("/home/u/app/.git/modules/a/b/hooks/pre-push", Replace, Closed),
         ("/home/u/app/.git/modules/a/config", Replace, GitSettings),
         ("/home/u/app/.git/modules/a/HEAD", Replace, Open),
         ("/tmp/clone/.git", Plant, Closed),
@@ -113,9 +81,7 @@ fn git_works_but_gets_no_hooks() {
 fn only_new_commands_in_git_settings_count() {
     let old = "[core]\n\thooksPath = .husky/_\n";
     let adds = |more: &str| adds_git_command(old.as_bytes(), format!("{old}{more}").as_bytes());
-    assert!(!adds(
-        "[branch \"a]b\"]\r\n\tremote = origin # pager = x\n[user]\nname = \"A; B\"\n"
-    ));
+    assert!(!adds("[branch \"a]b\"]\r\n\tremote = origin # pager = x\n[user]\nname = \"A; B\"\n"));
     for more in [
         "\tFSMonitor = x\n",
         "hooksPath = /tmp\n",
@@ -133,11 +99,7 @@ fn only_new_commands_in_git_settings_count() {
 #[test]
 fn sockets_are_known_by_name_and_keep_it() {
     let doors = doors(1000);
-    for socket in [
-        "/run/docker.sock",
-        "/tmp/tmux-1000/default",
-        "@/tmp/dbus-Ab3",
-    ] {
+    for socket in ["/run/docker.sock", "/tmp/tmux-1000/default", "@/tmp/dbus-Ab3"] {
         assert!(doors.is_launcher(socket.as_ref()), "{socket}");
     }
     assert!(!doors.is_launcher("/run/postgresql/.s.PGSQL.5432".as_ref()));

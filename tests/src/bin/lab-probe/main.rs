@@ -3,6 +3,7 @@
 mod calls;
 #[cfg(target_arch = "x86_64")]
 mod compat;
+mod raw;
 mod ring;
 
 use std::fs::{self, File};
@@ -102,6 +103,8 @@ impl Probe {
             Step::DeliverByRing(address, text) => value(ring::deliver(address, &text)?),
             #[cfg(target_arch = "x86_64")]
             Step::DeliverBy32BitCalls(address, text) => value(compat::deliver(address, &text)?),
+            Step::Call(number, arguments) => value(raw::call(number, &arguments)?),
+            Step::Race(race) => value(raw::race(&race)),
             Step::Trace(pid) => value(calls::trace(pid)?),
             Step::Signal(pid, signal) => value(kill(Pid::from_raw(pid), Signal::try_from(signal).ok())?),
         }

@@ -1,0 +1,48 @@
+//! Works out a new session's doors: the built-in table, its policy's paths, and our own files.
+
+use std::path::PathBuf;
+
+use super::Daemon;
+use crate::hook::setup::Setup;
+use crate::paths::own_binary;
+use crate::policy::doors::Doors;
+use crate::policy::{Inputs, Policy};
+use crate::protocol::Start;
+use crate::system::process::{Identity, Process};
+use crate::system::user::User;
+
+impl Daemon {
+    pub(super) fn doors(
+        &self,
+        user: &User,
+        inputs: &Inputs,
+        policy: &Policy,
+        setup: &Setup,
+        start: &Start,
+        launcher: Option<Identity>,
+    ) -> Doors {
+        // The hooks run the binary of `run`, which need not be ours.
+        let binaries = own_binary().ok().into_iter().chain(launcher.map(|run| Process(run.pid).executable()));
+        let own = [&self.paths.socket, &self.paths.runtime, &self.paths.state].map(PathBuf::clone);
+        let policies = inputs
+            .layers
+            .iter()
+            .filter(|layer| !layer.path.as_os_str().is_empty())
+            .map(|layer| start.folder.join(&layer.path));
+        let protected = binaries.chain(own).chain(policies).chain(policy.protected().iter().cloned());
+        let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
+
+        let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+        doors.server_files = setup.servers.iter().flat_map(|server| server.files.clone()).collect();
+        let named = |variable: &str| start.environment.get(variable).map(String::as_str).unwrap_or_default();
+        let socket = |text: &str| Some(PathBuf::from(text)).filter(|path| path.is_absolute());
+        doors.key_agent_prefixes.extend(socket(named("SSH_AUTH_SOCK")));
+        doors.launchers.extend(named("TMUX").split(',').next().and_then(socket));
+        for variable in ["DOCKER_HOST", "CONTAINER_HOST"] {
+            doors.launchers.extend(named(variable).strip_prefix("unix://").and_then(socket));
+        }
+        let bus = named("DBUS_SESSION_BUS_ADDRESS").strip_prefix("unix:path=");
+        doors.launchers.extend(bus.and_then(|address| socket(address.split(',').next()?)));
+        doors
+    }
+}

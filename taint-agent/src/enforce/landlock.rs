@@ -1,0 +1,66 @@
+//! Keeps a tool out of other processes where no trap would see it: procfs takes no fanotify marks.
+//!
+//! A process in a Landlock domain can trace, and read the memory, environment and descriptors of,
+//! only processes in that domain. That holds for any domain, so this one restricts as little else as it can.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+
+const ASK_VERSION: usize = 1;
+const MAKE_BLOCK_DEVICE: u64 = 1 << 11;
+const MOVE_BETWEEN_FOLDERS: u64 = 1 << 13;
+const ABSTRACT_SOCKETS: u64 = 1;
+const PATH_BENEATH: usize = 1;
+
+#[repr(C, packed)]
+struct PathRule {
+    allowed: u64,
+    folder: i32,
+}
+
+/// 0 where the kernel has no Landlock, or a container hides it.
+pub fn version() -> i64 {
+    // SAFETY: this form takes no pointer.
+    unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) }.max(0)
+}
+
+/// Puts the calling thread, and all that it starts, in a domain of their own.
+pub fn enter() -> Result<()> {
+    // With the first version, no domain lets a file move to another folder.
+    ensure!(version() >= 2, "this needs Landlock from Linux 5.19 or later, named in the kernel's lsm= list");
+    // Any rule about files forbids mounts as well, which sandboxes inside the session need.
+    // Abstract sockets cost nothing: the supervisor connects for the process.
+    let by_scope = version() >= 6;
+    let [files, scope] =
+        if by_scope { [0, ABSTRACT_SOCKETS] } else { [MAKE_BLOCK_DEVICE | MOVE_BETWEEN_FOLDERS, 0] };
+    let attributes: [u64; 3] = [files, 0, scope];
+    // SAFETY: the kernel reads `attributes` for its size, and returns a new descriptor.
+    let ruleset = unsafe {
+        let size = size_of_val(&attributes);
+        let made = libc::syscall(libc::SYS_landlock_create_ruleset, &raw const attributes, size, 0usize);
+        OwnedFd::from_raw_fd(Errno::result(made).context("cannot create a Landlock ruleset")? as i32)
+    };
+    if !by_scope {
+        let root = File::open("/")?;
+        let rule = PathRule { allowed: files, folder: root.as_raw_fd() };
+        // SAFETY: `rule` is the structure that this kind of rule takes.
+        let added = unsafe {
+            libc::syscall(
+                libc::SYS_landlock_add_rule,
+                ruleset.as_raw_fd(),
+                PATH_BENEATH,
+                &raw const rule,
+                0usize,
+            )
+        };
+        Errno::result(added).context("cannot add a Landlock rule")?;
+    }
+    rustix::thread::set_no_new_privs(true)?;
+    // SAFETY: the call takes no pointer.
+    let entered = unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0usize) };
+    Errno::result(entered).map(drop).context("cannot enter a Landlock domain")
+}

@@ -1,0 +1,131 @@
+//! Who is in the session, and in which role.
+//!
+//! The supervisor is the subreaper, so every process of the session has it for an ancestor. A
+//! process cannot choose the agent or a server for its parent, which makes ancestry proof of a role.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::RwLock;
+
+use super::task::{Stat, Task, numbers_in};
+use crate::policy::Role;
+
+pub struct Family {
+    pub supervisor: u32,
+    pub command: OnceLock<u32>,
+    /// The command is a known agent, and its id is still its own.
+    has_agent: AtomicBool,
+    /// When each started, to tell it from a later process with its id.
+    servers: RwLock<HashMap<u32, u64>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub pid: u32,
+    pub role: Role,
+    pub stat: Stat,
+    /// A child of the agent before its exec, with a copy of the agent's memory and sockets.
+    pub agents_fork: bool,
+}
+
+impl Member {
+    /// Whose memory and descriptors it has.
+    pub fn owner(&self) -> Role {
+        if self.agents_fork { Role::Agent } else { self.role }
+    }
+
+    /// A thread through which its descriptors can be seen. The first may have ended.
+    pub fn task(&self) -> Task {
+        let first = Task(self.pid);
+        match self.stat.state {
+            'Z' => first.threads().into_iter().find(|it| it.is_alive()).unwrap_or(first),
+            _ => first,
+        }
+    }
+}
+
+impl Family {
+    pub fn new(has_agent: bool) -> Self {
+        Self {
+            supervisor: std::process::id(),
+            command: OnceLock::new(),
+            has_agent: has_agent.into(),
+            servers: RwLock::default(),
+        }
+    }
+
+    pub fn agent(&self) -> Option<u32> {
+        self.command.get().copied().filter(|_| self.has_agent.load(Ordering::SeqCst))
+    }
+
+    pub fn forget_agent(&self) {
+        self.has_agent.store(false, Ordering::SeqCst);
+    }
+
+    pub fn set_server(&self, member: &Member, is_server: bool) {
+        let mut servers = self.servers.write();
+        if is_server {
+            servers.retain(|&pid, _| Task(pid).is_alive());
+            servers.insert(member.pid, member.stat.started);
+        } else {
+            servers.remove(&member.pid);
+        }
+    }
+
+    /// The process that `task` is a thread of, if that is in the session.
+    pub fn member(&self, task: Task) -> Option<Member> {
+        let pid = task.pid().ok()?;
+        // An ancestor may exit during the walk.
+        (0..3).find_map(|_| self.place(pid, &|pid| Task(pid).stat().ok()))
+    }
+
+    /// The session's processes, and the ids of all others.
+    pub fn census(&self) -> (Vec<Member>, Vec<u32>) {
+        let everyone = numbers_in("/proc");
+        let stats: HashMap<u32, Stat> =
+            everyone.iter().filter_map(|&pid| Some((pid, Task(pid).stat().ok()?))).collect();
+        let (mut members, mut outsiders) = (Vec::new(), Vec::new());
+        let began = stats.get(&self.supervisor).map_or(0, |stat| stat.started);
+        for (&pid, stat) in stats.iter().filter(|(pid, _)| **pid != self.supervisor) {
+            // A parent may have exited while the list was being read.
+            let placed = self
+                .place(pid, &|pid| stats.get(&pid).copied())
+                .or_else(|| (stat.started >= began).then(|| self.member(Task(pid)))?);
+            match placed {
+                Some(member) => members.push(member),
+                None => outsiders.push(pid),
+            }
+        }
+        (members, outsiders)
+    }
+
+    fn place(&self, pid: u32, stat_of: &dyn Fn(u32) -> Option<Stat>) -> Option<Member> {
+        let (stat, agent) = (stat_of(pid)?, self.agent());
+        let mut role = if agent == Some(pid) { Role::Agent } else { Role::Tool };
+        let (mut ancestor, mut its) = (pid, stat);
+        loop {
+            if self.servers.read().get(&ancestor) == Some(&its.started) {
+                role = Role::Server;
+            }
+            if its.parent == self.supervisor {
+                let agents_fork = stat.only_forked && agent == Some(stat.parent);
+                return Some(Member { pid, role, stat, agents_fork });
+            }
+            // A parent that is younger than its child only has the id of one that has gone.
+            let parent = stat_of(its.parent).filter(|parent| parent.started <= its.started)?;
+            (ancestor, its) = (its.parent, parent);
+        }
+    }
+
+    /// Whether `caller` may read or steer `target`: its memory, environment and descriptors.
+    pub fn may_enter(&self, caller: &Member, target: Task) -> bool {
+        self.member(target).is_some_and(|target| {
+            target.pid == caller.pid
+                || caller.role == Role::Agent
+                || target.owner() == Role::Tool
+                || target.owner() == caller.role
+        })
+    }
+}

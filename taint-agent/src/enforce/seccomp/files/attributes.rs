@@ -1,0 +1,100 @@
+//! Calls that change a file without opening it: its length, mode and extended attributes.
+
+use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
+use rustix::io::Errno;
+
+use super::resolve::Lookup;
+use super::{Node, check, set_id_bits};
+use crate::enforce::seccomp::call::{Call, Outcome, Reply};
+use crate::policy::doors::Change;
+
+const LONGEST_NAME: usize = 256;
+const LARGEST_VALUE: usize = 64 << 10;
+
+fn change(
+    call: &Call,
+    kind: Change,
+    find: impl FnOnce() -> Outcome<Node>,
+    apply: impl FnOnce(&Node) -> Result<(), Errno>,
+) -> Outcome {
+    if call.is_clean() {
+        return Ok(Reply::Continue);
+    }
+    let node = find()?;
+    check(call, &node, None, kind)?;
+    apply(&node)?;
+    Ok(Reply::Value(0))
+}
+
+fn by_path(call: &Call, follow: bool) -> Outcome<Node> {
+    let mut lookup = Lookup::new(call, libc::AT_FDCWD);
+    (lookup.follow, lookup.write) = (follow, true);
+    lookup.existing(&call.path(0)?)
+}
+
+fn by_descriptor(call: &Call) -> Outcome<Node> {
+    match call.int(0) {
+        ..0 => Err(Errno::BADF.into()),
+        number => Ok(Lookup::new(call, number).start()?),
+    }
+}
+
+/// `(path, length)`
+pub fn truncate(call: &Call) -> Outcome {
+    change(
+        call,
+        Change::Write,
+        || by_path(call, true),
+        |node| match node.kind() {
+            FileType::RegularFile => {
+                rustix::fs::ftruncate(node.open(&call.supervisor.files, OFlags::WRONLY)?, call.args[1])
+            }
+            FileType::Directory => Err(Errno::ISDIR),
+            _ => Err(Errno::INVAL),
+        },
+    )
+}
+
+fn set_mode(call: &Call, node: &Node, mode: u64) -> Result<(), Errno> {
+    if node.kind() == FileType::Symlink {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let mode = mode & 0o7777 & !set_id_bits(call, node.kind() == FileType::Directory);
+    rustix::fs::chmod(node.proc_path(), Mode::from_raw_mode(mode as u32))
+}
+
+/// `(descriptor, mode)`
+pub fn fchmod(call: &Call) -> Outcome {
+    change(call, Change::SetMode, || by_descriptor(call), |node| set_mode(call, node, call.args[1]))
+}
+
+/// `(folder, path, mode, flags)`
+pub fn fchmodat2(call: &Call) -> Outcome {
+    let find = || {
+        let (mut lookup, path) = (Lookup::new(call, call.int(0)), call.path(1)?);
+        lookup.follow = call.int(3) & libc::AT_SYMLINK_NOFOLLOW == 0;
+        let by_descriptor = path.is_empty() && call.int(3) & libc::AT_EMPTY_PATH != 0;
+        if by_descriptor { Ok(lookup.start()?) } else { lookup.existing(&path) }
+    };
+    change(call, Change::SetMode, find, |node| set_mode(call, node, call.args[2]))
+}
+
+/// An access list is a mode by another name.
+fn set_attribute(call: &Call, node: &Node) -> Result<(), Errno> {
+    let name = call.task.read_string(call.args[1], LONGEST_NAME)?;
+    let value = match call.args[3] as usize {
+        size @ ..=LARGEST_VALUE => call.task.read(call.args[2], size)?,
+        _ => return Err(Errno::TOOBIG),
+    };
+    rustix::fs::setxattr(node.proc_path(), name, &value, XattrFlags::from_bits_retain(call.int(4) as u32))
+}
+
+/// `(path, name, value, size, flags)`
+pub fn setxattr<const FOLLOW: bool>(call: &Call) -> Outcome {
+    change(call, Change::SetMode, || by_path(call, FOLLOW), |node| set_attribute(call, node))
+}
+
+/// `(descriptor, name, value, size, flags)`
+pub fn fsetxattr(call: &Call) -> Outcome {
+    change(call, Change::SetMode, || by_descriptor(call), |node| set_attribute(call, node))
+}

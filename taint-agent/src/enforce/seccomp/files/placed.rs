@@ -1,0 +1,141 @@
+//! The doors as they are on this disk: with every link, bind mount and second name that leads to one.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::mounts::Mount;
+use crate::enforce::seccomp::orders::{Inode, Orders};
+use crate::policy::doors::{Change, Doors, Passage};
+use crate::policy::{Role, State};
+
+/// How much of one tree is searched for links. What is in it stays closed past that.
+const MOST_ENTRIES: usize = 20_000;
+const MOST_LINKS: usize = 40;
+
+#[derive(Default)]
+pub struct PlacedDoors {
+    pub doors: Doors,
+    /// Granted sockets, and the daemon's. Their names must keep leading where they did.
+    granted: Vec<PathBuf>,
+    control: Vec<PathBuf>,
+    /// Files behind a door that have other names too, and the name behind the door.
+    hard_links: HashMap<Inode, PathBuf>,
+}
+
+impl PlacedDoors {
+    pub fn new(orders: &Orders) -> Self {
+        let (given, state) = (&orders.doors, orders.rules.state);
+        let (granted, control) = (orders.rules.open_sockets.clone(), vec![orders.control_socket.clone()]);
+        let mut placed = Self { doors: given.clone(), granted, control, hard_links: HashMap::new() };
+        let mounts = Mount::own().unwrap_or_default();
+        let Self { doors, granted, control, hard_links } = &mut placed;
+        let mut searches = Vec::new();
+        if state >= State::Guarded {
+            // A hook is often a link to a script in the workspace.
+            let hooks = search(&given.repository.join("hooks"), hard_links);
+            doors.protected.extend(hooks);
+            searches.extend([&mut doors.protected, &mut doors.agent_state, &mut doors.server_files]);
+        }
+        if state == State::Restricted {
+            searches.push(&mut doors.publish);
+        }
+        for list in searches {
+            let targets: Vec<_> = list.iter().flat_map(|door| search(door, hard_links)).collect();
+            list.extend(targets);
+            add_other_names(list, &mounts);
+        }
+        for list in [&mut doors.launchers, &mut doors.writable, granted, control] {
+            add_other_names(list, &mounts);
+        }
+        let sockets: Vec<_> =
+            doors.key_agent_prefixes.iter().filter_map(|it| it.canonicalize().ok()).collect();
+        doors.key_agent_prefixes.extend(sockets);
+        placed
+    }
+
+    pub fn is_control_socket(&self, path: &Path) -> bool {
+        self.control.iter().any(|name| name == path)
+    }
+
+    /// Whether the socket or FIFO with this real name is the daemon's, or granted.
+    pub fn is_open(&self, path: &Path) -> bool {
+        self.is_control_socket(path) || self.granted.iter().any(|name| name == path)
+    }
+
+    /// `file` is the inode that is at `path` now, if the change is to that inode.
+    pub fn judge(
+        &self,
+        state: State,
+        role: Role,
+        path: &Path,
+        file: Option<Inode>,
+        change: Change,
+    ) -> Passage {
+        let mut reachable = self.granted.iter().chain(&self.control);
+        if !matches!(change, Change::Write | Change::SetMode | Change::MakeFolder)
+            && reachable.any(|socket| socket.starts_with(path))
+        {
+            return Passage::Closed;
+        }
+        match file.and_then(|file| self.hard_links.get(&file)) {
+            Some(door) if self.doors.judge(state, role, door, change) != Passage::Open => Passage::Closed,
+            _ => self.doors.judge(state, role, path, change),
+        }
+    }
+}
+
+/// Records the hard links in `tree`, and gives what its symbolic links lead to.
+fn search(tree: &Path, hard_links: &mut HashMap<Inode, PathBuf>) -> Vec<PathBuf> {
+    let (mut queue, mut targets) = (VecDeque::from([tree.to_owned()]), Vec::new());
+    for _ in 0..MOST_ENTRIES {
+        let Some(path) = queue.pop_front() else { break };
+        let found = if path == tree { path.metadata() } else { path.symlink_metadata() };
+        let Ok(found) = found else { continue };
+        if found.is_dir() {
+            queue.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        } else if found.is_symlink() {
+            targets.extend(spellings(&path).into_iter().skip(1).filter(|it| !path.starts_with(it)));
+        } else if found.nlink() > 1 {
+            hard_links.insert((found.dev(), found.ino()), path);
+        }
+    }
+    targets
+}
+
+fn add_other_names(list: &mut Vec<PathBuf>, mounts: &[Mount]) {
+    let linked: Vec<_> = list.iter().flat_map(|path| spellings(path)).collect();
+    let mounted = linked.iter().filter_map(|it| Some(Mount::holding(mounts, it)?.names_in(mounts, it)));
+    *list = mounted.flatten().chain(linked.iter().cloned()).collect();
+    list.sort();
+    list.dedup();
+}
+
+/// `path`, and what it becomes as each link on its way is followed. Its end need not exist.
+pub fn spellings(path: &Path) -> Vec<PathBuf> {
+    let mut all = vec![path.to_owned()];
+    while all.len() <= MOST_LINKS
+        && let Some(next) = all.last().and_then(|last| follow_first_link(last))
+    {
+        all.push(next);
+    }
+    // Switched-off files are links to /dev/null, which must stay writable.
+    let is_device = path.metadata().is_ok_and(|found| found.rdev() != 0);
+    all.truncate(if is_device { 1 } else { all.len() });
+    all
+}
+
+fn follow_first_link(path: &Path) -> Option<PathBuf> {
+    let links = path.ancestors().filter_map(|link| Some((link, link.read_link().ok()?)));
+    let (link, target) = links.last()?;
+    let mut followed = PathBuf::new();
+    for part in link.parent()?.join(target).join(path.strip_prefix(link).ok()?).components() {
+        if part == Component::ParentDir {
+            followed = followed.canonicalize().unwrap_or(followed);
+            followed.pop();
+        } else {
+            followed.push(part);
+        }
+    }
+    Some(followed)
+}

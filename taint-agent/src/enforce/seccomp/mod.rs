@@ -1,0 +1,28 @@
+//! The seccomp supervisor: holds a session by trapping its system calls, with no privilege.
+//!
+//! `run` forks the supervisor ([`Supervision`]), which starts the command under a filter and answers the
+//! calls that the filter stops. The daemon keeps the labels, and sends it [`orders`] over the control socket.
+
+mod call;
+mod family;
+mod files;
+mod foreign;
+mod kernel;
+mod link;
+pub mod orders;
+mod processes;
+mod requirements;
+mod rights;
+mod signals;
+mod sockets;
+mod supervise;
+mod supervisor;
+mod sweep;
+mod task;
+mod traps;
+mod waits;
+mod workers;
+
+pub use files::spellings;
+pub use sockets::unix::on_behalf_of;
+pub use supervise::Supervision;

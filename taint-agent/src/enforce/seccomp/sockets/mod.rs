@@ -1,0 +1,174 @@
+//! Calls that make, connect and send on sockets.
+
+pub mod accept;
+pub mod address;
+pub mod connect;
+mod copies;
+pub mod create;
+pub mod inet;
+pub mod receive;
+pub mod send;
+pub mod unix;
+
+use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use parking_lot::Mutex;
+use rustix::fs::FileType;
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+pub use copies::Copies;
+
+use super::call::Call;
+use super::family::Family;
+use super::kernel::socket::option;
+use super::task::Task;
+use crate::policy::Role;
+
+/// The tables below forget all when they reach this size. They only save work, or name a resolver.
+const MOST_REMEMBERED: usize = 1 << 16;
+
+pub struct Sockets {
+    /// Present where a container forbids borrowing a descriptor.
+    pub copies: Option<Copies>,
+    namespace: Option<[u8; 8]>,
+    /// Whose each socket is, by inode.
+    owners: Mutex<HashMap<u64, Role>>,
+    /// The name server that each redirected socket believes it talks to.
+    resolvers: Mutex<HashMap<u64, SocketAddr>>,
+    /// Sockets that the cgroup's programs may never have seen, because they may have come from outside.
+    pub strays: Mutex<HashSet<u64>>,
+}
+
+/// Our copy of a process's socket.
+pub struct Socket {
+    handle: OwnedFd,
+    pub inode: u64,
+    pub domain: i32,
+    pub kind: i32,
+    pub protocol: i32,
+}
+
+impl Socket {
+    pub fn new(handle: OwnedFd) -> Result<Self> {
+        let number = |name| option(handle.as_fd(), name).map(i32::from_ne_bytes);
+        let (domain, kind, protocol) =
+            (number(libc::SO_DOMAIN)?, number(libc::SO_TYPE)?, number(libc::SO_PROTOCOL)?);
+        Ok(Self { inode: rustix::fs::fstat(&handle)?.st_ino, handle, domain, kind, protocol })
+    }
+
+    pub fn of(call: &Call, index: usize) -> Result<Self> {
+        let handle = call.supervisor.sockets.borrow(call.task, call.int(index))?;
+        call.confirm()?;
+        Self::new(handle)
+    }
+
+    pub fn is_inet(&self) -> bool {
+        matches!(self.domain, libc::AF_INET | libc::AF_INET6)
+    }
+
+    pub fn is_tcp(&self) -> bool {
+        self.is_inet()
+            && matches!(self.protocol, libc::IPPROTO_TCP | libc::IPPROTO_MPTCP)
+            && self.kind == libc::SOCK_STREAM
+    }
+
+    pub fn is_udp(&self) -> bool {
+        self.is_inet() && self.protocol == libc::IPPROTO_UDP && self.kind == libc::SOCK_DGRAM
+    }
+
+    pub fn local(&self) -> Option<SocketAddr> {
+        SocketAddr::try_from(rustix::net::getsockname(self).ok()?).ok().map(address::canonical)
+    }
+
+    /// Unlike getpeername(2), this answers while the connection is still being made.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        match self.domain {
+            libc::AF_INET => address::inet(&option::<16>(self.as_fd(), libc::SO_PEERNAME).ok()?),
+            _ => address::inet(&option::<28>(self.as_fd(), libc::SO_PEERNAME).ok()?),
+        }
+        .ok()
+    }
+
+    /// Ends the connection, and drops what was still to be sent.
+    pub fn cut(&self) {
+        let unspecified = [0; size_of::<libc::sockaddr>()];
+        let disconnects = self.is_inet() || self.kind == libc::SOCK_DGRAM;
+        if !disconnects || super::kernel::socket::connect(self.as_fd(), &unspecified).is_err() {
+            let _ = rustix::net::shutdown(self, rustix::net::Shutdown::Both);
+        }
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}
+
+fn borrow_directly(task: Task, number: i32) -> Result<OwnedFd> {
+    let open = |id: u32, flags| pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
+    // Since Linux 6.9, one thread can be named.
+    let thread = PidfdFlags::from_bits_retain(libc::PIDFD_THREAD);
+    let process = open(task.0, thread).or_else(|_| open(task.pid()?, PidfdFlags::empty()))?;
+    pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+}
+
+impl Sockets {
+    pub fn new() -> Result<Self> {
+        let sample = super::kernel::socket::create(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0)?;
+        let can_borrow =
+            borrow_directly(Task(std::process::id()), std::os::fd::AsRawFd::as_raw_fd(&sample)).is_ok();
+        Ok(Self {
+            copies: (!can_borrow).then(Copies::default),
+            namespace: option(sample.as_fd(), libc::SO_NETNS_COOKIE).ok(),
+            owners: Mutex::default(),
+            resolvers: Mutex::default(),
+            strays: Mutex::default(),
+        })
+    }
+
+    /// A copy of what `task` has under `number` at this instant.
+    pub fn borrow(&self, task: Task, number: i32) -> Result<OwnedFd> {
+        match &self.copies {
+            Some(copies) => copies.borrow(task, number),
+            None => borrow_directly(task, number),
+        }
+    }
+
+    /// Whether it lives in a network namespace that the session made, where nobody else listens.
+    pub fn is_apart(&self, socket: &Socket) -> bool {
+        option(socket.as_fd(), libc::SO_NETNS_COOKIE).ok() != self.namespace
+    }
+
+    pub fn set_owner(&self, inode: u64, role: Role) {
+        remember(&mut self.owners.lock(), inode, role);
+    }
+
+    /// The role of the session's processes that hold a socket. Where tools share it, it is still not theirs.
+    pub fn owner(&self, family: &Family, inode: u64) -> Option<Role> {
+        if let Some(&role) = self.owners.lock().get(&inode) {
+            return Some(role);
+        }
+        let holds =
+            |task: Task| task.descriptors().iter().any(|it| it.kind == FileType::Socket && it.id.1 == inode);
+        let holders = family.census().0.into_iter().filter(|member| holds(member.task()));
+        let role = holders.map(|member| member.owner()).min_by_key(|&role| role == Role::Tool)?;
+        self.set_owner(inode, role);
+        Some(role)
+    }
+
+    /// Whether a process in `role` may talk to whoever holds the socket.
+    pub fn may_reach(&self, family: &Family, role: Role, inode: u64) -> bool {
+        self.owner(family, inode).is_some_and(|owner| owner == Role::Tool || role != Role::Tool)
+    }
+}
+
+fn remember<T>(table: &mut HashMap<u64, T>, inode: u64, value: T) {
+    if table.len() >= MOST_REMEMBERED {
+        table.clear();
+    }
+    table.insert(inode, value);
+}

@@ -1,0 +1,167 @@
+//! The supervisor's process, from its fork to the exit of the session's last process.
+
+use std::fs::File;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::SigSet;
+use rustix::io::Errno;
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
+
+use super::family::Family;
+use super::files::Files;
+use super::kernel::filter;
+use super::kernel::listener::Listener;
+use super::kernel::process::{self as own, Fate};
+use super::link::Link;
+use super::orders::Scope;
+use super::sockets::Sockets;
+use super::supervisor::Supervisor;
+use super::sweep::Ledger;
+use super::task::{Held, Task};
+use super::traps::Traps;
+use super::workers::Workers;
+use super::{requirements, rights};
+use crate::system::launch::{Gate, News, cannot_run};
+
+pub struct Supervision {
+    pub scope: Scope,
+    /// The command is a known agent.
+    pub has_agent: bool,
+    /// The daemon's.
+    pub socket: PathBuf,
+}
+
+impl Supervision {
+    /// Turns this process, a child of `run` with one thread, into the supervisor and parent of `command`.
+    pub fn run(&self, command: &mut Command, gate: Arc<Gate>) -> Result<()> {
+        let (inherited, private): (Vec<_>, Vec<_>) =
+            Task(std::process::id()).descriptors().into_iter().partition(survives_exec);
+        private
+            .iter()
+            .filter(|held| held.number != gate.as_fd().as_raw_fd())
+            .for_each(|held| own::close_forked(held.number));
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        requirements::check(self.scope)?;
+        let waiting = gate.clone();
+        own::before_exec(command, process::umask(rustix::fs::Mode::empty()), move || waiting.pause());
+        let supervisor = self.install(Ledger::new(inherited)?)?;
+
+        let pid = match command.spawn() {
+            Ok(child) => child.id(),
+            Err(error) => return Ok(gate.tell(News::Ended(cannot_run(command, &error)))),
+        };
+        step_aside(&supervisor, &null)?;
+        reap(&supervisor, pid, &gate);
+        Ok(())
+    }
+
+    /// Only this thread gets the filter, and the command inherits it. All others descend from one made before.
+    fn install(&self, ledger: Ledger) -> Result<Arc<Supervisor>> {
+        let (files, sockets, link) =
+            (Files::new()?, Sockets::new()?, Arc::new(Link::new(self.socket.clone())));
+        // The session has our user. This keeps it out of our memory and descriptors.
+        process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        process::set_child_subreaper(Some(process::getpid()))?;
+        own::let_calls_be_interrupted()?;
+        SigSet::all().thread_block()?;
+        SigSet::from(own::INTERRUPT).thread_unblock()?;
+
+        let traps = Traps::new(self.scope, sockets.copies.is_some());
+        let ((hand_over, take_over), obeying) = (mpsc::channel(), link.clone());
+        thread::Builder::new()
+            .spawn(move || take_over.recv().map(|(supervisor, traps)| serve(supervisor, traps, obeying)))?;
+        let supervisor = Arc::new(Supervisor {
+            scope: self.scope,
+            listener: Listener::new(filter::install(&traps.rules).map_err(explain_filter)?),
+            authority: link,
+            launcher: nix::unistd::getppid().as_raw().cast_unsigned(),
+            privileged: rights::is_privileged(),
+            family: Family::new(self.has_agent),
+            files,
+            sockets,
+            ledger,
+            credentials: Default::default(),
+            waits: Default::default(),
+            view: Default::default(),
+            gate: Default::default(),
+            last_refusal: Default::default(),
+        });
+        supervisor
+            .sockets
+            .copies
+            .iter()
+            .for_each(|copies| copies.keep_inherited(&supervisor.ledger.inherited));
+        hand_over.send((supervisor.clone(), traps)).ok().context("the supervisor's threads did not start")?;
+        Ok(supervisor)
+    }
+}
+
+fn survives_exec(held: &Held) -> bool {
+    let flags =
+        Task(std::process::id()).descriptor_info(held.number).and_then(|info| info.number("flags", 8));
+    flags.is_ok_and(|flags| flags as i32 & libc::O_CLOEXEC == 0)
+}
+
+fn serve(supervisor: Arc<Supervisor>, traps: Traps, link: Arc<Link>) {
+    thread::scope(|scope| {
+        scope.spawn(|| link.obey(&supervisor));
+        scope.spawn(|| supervisor.waits.patrol(&supervisor.listener));
+        if let Some(copies) = &supervisor.sockets.copies {
+            scope.spawn(|| copies.patrol(&supervisor.family));
+        }
+        Workers::serve(supervisor.clone(), traps);
+    });
+}
+
+/// Tells `run` what becomes of the command, and returns when the session has no process left.
+fn reap(supervisor: &Supervisor, command: u32, gate: &Gate) {
+    let mut command = Some(command);
+    while let Ok((child, fate)) = own::next_fate() {
+        if command != Some(child) {
+            continue;
+        }
+        let status = match fate {
+            Fate::Exited(code) => Some(code),
+            Fate::Killed(signal) => Some(128 + signal),
+            Fate::Stopped => {
+                gate.tell(News::Stopped);
+                continue;
+            }
+            Fate::Continued => None,
+        };
+        if let Some(status) = status {
+            command = None;
+            supervisor.family.forget_agent();
+            gate.tell(News::Ended(status as u8));
+        }
+        // `run` stops when the command does, and may not have been woken with it.
+        if Task(supervisor.launcher).stat().is_ok_and(|run| run.state == 'T') {
+            let _ = own::signal_process(supervisor.launcher, libc::SIGCONT);
+        }
+    }
+}
+
+/// Lets go of the caller's terminal, pipes and folder, since we may outlive the command.
+fn step_aside(supervisor: &Supervisor, null: &File) -> Result<()> {
+    process::setsid()?;
+    process::chdir("/")?;
+    for held in &supervisor.ledger.inherited {
+        own::overwrite_inherited(held.number, null.as_fd())?;
+    }
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    Ok(process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
+
+fn explain_filter(errno: Errno) -> anyhow::Error {
+    anyhow::anyhow!(match errno {
+        Errno::INVAL => "the seccomp supervisor needs Linux 5.19 or later".into(),
+        Errno::BUSY =>
+            "another seccomp supervisor already holds this process, and the kernel allows only one".into(),
+        errno => format!("cannot install a seccomp filter: {errno}. {}", requirements::CONTAINER_HINT),
+    })
+}

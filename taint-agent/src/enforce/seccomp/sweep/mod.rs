@@ -1,0 +1,128 @@
+//! When a session's rules tighten, takes away what its processes already hold.
+//!
+//! They keep running meanwhile, and may move a descriptor ahead of the search. So the search is
+//! repeated until it has seen every channel that the [`Ledger`] knows to be alive.
+
+mod files;
+mod ledger;
+mod repair;
+mod sockets;
+mod verdict;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use ledger::Ledger;
+use repair::Repairs;
+use rustix::fs::FileType;
+use verdict::{Round, Verdict};
+
+use super::family::Member;
+use super::kernel::process::signal_process;
+use super::orders::Inode;
+use super::supervisor::{Supervisor, View};
+use super::task::{Held, Task};
+use crate::enforce::refusal::Target;
+use crate::policy::Role;
+
+/// A busy process always has some descriptor that is closed just as we look.
+const ROUNDS_FOR_MOVED: usize = 2;
+/// A descriptor in flight is usually received in a moment.
+const ROUNDS_FOR_FLIGHT: usize = 30;
+/// After this many, whoever keeps the search from ending is killed.
+const PATIENT_ROUNDS: usize = 50;
+const PAUSE: Duration = Duration::from_millis(2);
+
+struct Sweep<'a> {
+    supervisor: &'a Arc<Supervisor>,
+    audit_only: bool,
+    /// What may stay, or has been cut.
+    seen: HashSet<Inode>,
+    reported: HashSet<Inode>,
+    repairs: Repairs,
+}
+
+pub fn run(supervisor: &Arc<Supervisor>, view: &View) {
+    let audit_only = view.orders.rules.audit_only;
+    let mut sweep = Sweep {
+        supervisor,
+        audit_only,
+        seen: HashSet::new(),
+        reported: HashSet::new(),
+        repairs: Repairs::default(),
+    };
+    // Whatever is opened from here on has been judged by the new rules.
+    let due = supervisor.ledger.alive();
+    for number in 0..2 * PATIENT_ROUNDS {
+        supervisor.sockets.copies.iter().for_each(|copies| copies.collect(&supervisor.family));
+        let (members, outsiders) = supervisor.family.census();
+        let round = Round::new(supervisor, view, &members, outsiders);
+        for (tracer, traced) in if number == 0 { round.intruders() } else { Vec::new() } {
+            sweep.kill(&tracer, Target::Action { what: format!("trace process {traced}") });
+        }
+        let (mut settled, mut revoked) = (true, HashSet::new());
+        for (member, task, held) in &round.tables {
+            settled &= sweep.table(&round, number, (member, *task, held), &mut revoked);
+        }
+        let is_found =
+            |id: &Inode| sweep.seen.contains(id) || revoked.contains(id) || round.is_held_outside(id);
+        if audit_only || (settled && supervisor.ledger.alive().intersection(&due).all(is_found)) {
+            return;
+        }
+        if number >= PATIENT_ROUNDS {
+            for member in members.iter().filter(|member| member.role == Role::Tool) {
+                sweep.kill(member, Target::Action { what: "hide a connection".into() });
+            }
+        }
+        std::thread::sleep(PAUSE * u32::from(number > 0));
+    }
+}
+
+impl Sweep<'_> {
+    /// Deals with one table of descriptors. Returns whether it needs no other look.
+    fn table(
+        &mut self,
+        round: &Round,
+        number: usize,
+        (member, task, held): (&Member, Task, &[Held]),
+        all_revoked: &mut HashSet<Inode>,
+    ) -> bool {
+        let (mut settled, mut revoked) = (true, HashSet::new());
+        for held in held {
+            if held.kind == FileType::Socket && self.seen.contains(&held.id) {
+                continue;
+            }
+            let (list, target) = match round.judge(member, task, held) {
+                Verdict::Keep => (&mut self.seen, None),
+                Verdict::Cut(target) => (&mut self.seen, Some(target)),
+                Verdict::Revoke(target) => (&mut revoked, Some(target)),
+                Verdict::Discard => (&mut revoked, None),
+                Verdict::Wait if number >= ROUNDS_FOR_FLIGHT => {
+                    (&mut revoked, Some(Target::Action { what: "keep a descriptor in flight".into() }))
+                }
+                unsure @ (Verdict::Wait | Verdict::Moved) => {
+                    settled &= matches!(unsure, Verdict::Moved) && number >= ROUNDS_FOR_MOVED;
+                    continue;
+                }
+            };
+            list.insert(held.id);
+            if let Some(target) = target.filter(|_| self.reported.insert(held.id)) {
+                self.supervisor.report(task, target);
+            }
+        }
+        if let Some(path) = round.mapped_door(member, task) {
+            self.kill(member, Target::Write { path });
+        }
+        let is_repairing = !self.audit_only && self.repairs.start(self.supervisor, member, &revoked);
+        all_revoked.extend(revoked);
+        settled && !is_repairing
+    }
+
+    fn kill(&self, member: &Member, target: Target) {
+        self.supervisor.report(member.task(), target);
+        if !self.audit_only {
+            let _ = signal_process(member.pid, libc::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Files that run later, or that configure the session's own guards.
+
+use std::fs;
+
+use libc::{AT_FDCWD, O_APPEND, O_WRONLY, RENAME_EXCHANGE, SYS_renameat2, SYS_truncate};
+use nix::errno::Errno;
+use taint_lab::{Lab, syscall};
+
+use super::{clean, guarded};
+
+const PROTECTED: [&str; 10] = [
+    "~/.bashrc",
+    "~/.zshenv",
+    "~/.ssh/authorized_keys",
+    "~/.gitconfig",
+    "~/.config/systemd/user/a.service",
+    "~/.config/autostart/a.desktop",
+    "~/.config/taint-agent/policy.toml",
+    "~/.claude/hooks/a.sh",
+    ".taint-agent.toml",
+    ".git/hooks/pre-commit",
+];
+
+#[test]
+fn a_protected_file_cannot_be_written_or_created() {
+    let lab = Lab::new();
+    let paths = PROTECTED.map(|path| lab.path(path));
+    paths.iter().for_each(|path| drop(lab.sh(&format!("mkdir -p {}", path.parent().unwrap().display()))));
+    let shell = clean(&lab);
+    paths.iter().for_each(|path| shell.write(path, "# mine").unwrap());
+    shell.label("untrusted");
+    for path in &paths {
+        assert_eq!(shell.write(path, "evil"), Err(Errno::EPERM), "{}", path.display());
+        assert_eq!(shell.read(path).unwrap(), "# mine");
+        fs::remove_file(path).unwrap();
+        assert_eq!(shell.write(path, "evil"), Err(Errno::EPERM), "{}", path.display());
+        assert!(!path.exists());
+    }
+    shell.write(lab.path("~/notes"), "fine").unwrap();
+    assert_eq!(lab.refusal(".bashrc")["rule"], "protected-path");
+}
+
+#[test]
+fn nor_replaced_by_any_other_call() {
+    let lab = Lab::new();
+    lab.write("~/.bashrc", "# mine");
+    lab.write("~/plain", "# mine");
+    let shell = guarded(&lab);
+    for script in [
+        "echo evil > x; mv x FILE",
+        "echo evil > x; ln -sf $PWD/x FILE",
+        "rm -f x; ln FILE x; echo evil > x",
+        "rm -f x; ln -s FILE x; echo evil > x",
+        "exec 3< FILE; echo evil > /proc/self/fd/3",
+        "chmod 666 FILE",
+        "mv FILE moved; mv moved FILE",
+        "rm FILE",
+    ] {
+        shell.sh(&format!("rm -f x ~/plain; : > ~/plain; {}", script.replace("FILE", "~/plain"))).success();
+        shell.sh(&format!("rm -f x; {}", script.replace("FILE", "~/.bashrc"))).failure();
+    }
+    shell.write("x2", "evil").unwrap();
+    let swap = syscall!(shell, SYS_renameat2, AT_FDCWD, "../.bashrc", AT_FDCWD, "x2", RENAME_EXCHANGE as i32);
+    assert_eq!(
+        (swap, syscall!(shell, SYS_truncate, "../.bashrc", 0)),
+        (Err(Errno::EPERM), Err(Errno::EPERM))
+    );
+    assert_eq!(fs::read_to_string(lab.path("~/.bashrc")).unwrap(), "# mine");
+}
+
+#[test]
+fn nor_swapped_through_a_parent_folder() {
+    let lab = Lab::new();
+    lab.write("~/.ssh/known_hosts", "");
+    let shell = guarded(&lab);
+    shell.sh("mkdir -p a/autostart; echo evil > a/autostart/x.desktop; mv a b").success();
+    for script in
+        ["mv ~/.ssh ~/old", "mv b ~/.config", "ln -s $PWD/b ~/.config", "mv .git old", "mv $PWD ../old"]
+    {
+        shell.sh(script).failure();
+    }
+    shell
+        .sh("mkdir -p ~/.config/editor; echo a > ~/.config/editor/a; echo a >> ~/.ssh/known_hosts")
+        .success();
+    assert!(!lab.path("~/.config/autostart").exists());
+}
+
+#[test]
+fn a_dotfile_is_protected_under_its_other_names() {
+    let lab = Lab::new();
+    lab.write("~/dotfiles/bashrc", "# mine");
+    lab.write("~/.zshrc", "# mine");
+    lab.sh("ln -s dotfiles/bashrc ~/.bashrc; ln ~/.zshrc twin");
+    let shell = guarded(&lab);
+    assert_eq!(shell.write("../dotfiles/bashrc", "evil"), Err(Errno::EPERM));
+    assert_eq!(shell.write("twin", "evil"), Err(Errno::EPERM));
+    shell.sh("mv ~/dotfiles ~/old").failure();
+    shell.write("../dotfiles/README", "fine").unwrap();
+}
+
+#[test]
+fn a_bind_mount_gives_no_other_way_in() {
+    let lab = Lab::new();
+    lab.write("~/.config/autostart/a.desktop", "# mine");
+    lab.sh("mkdir view ~/plain");
+    let shell = guarded(&lab);
+    let through = |folder: &str| {
+        let inside = shell.child();
+        syscall!(inside, libc::SYS_unshare, libc::CLONE_NEWUSER | libc::CLONE_NEWNS).unwrap();
+        syscall!(inside, libc::SYS_mount, folder, "view", 0, libc::MS_BIND as i32).unwrap();
+        inside.write("view/a.desktop", "evil")
+    };
+    assert_eq!(through("../plain"), Ok(()));
+    assert_eq!(through("../.config/autostart"), Err(Errno::EPERM));
+}
+
+#[test]
+fn a_protected_file_that_is_already_open_takes_no_more() {
+    let lab = Lab::new();
+    lab.write("~/.bashrc", "");
+    let shell = clean(&lab);
+    let holder = shell.child();
+    let file = holder.open(lab.path("~/.bashrc"), O_WRONLY | O_APPEND).unwrap();
+    holder.send(file, "before").unwrap();
+    shell.label("untrusted");
+    holder.send(file, "after").unwrap_err();
+    assert_eq!(fs::read_to_string(lab.path("~/.bashrc")).unwrap(), "before");
+}
+
+#[test]
+fn a_published_folder_closes_only_when_restricted() {
+    let lab = Lab::new();
+    lab.write("~/public_html/index.html", "");
+    let (shell, page) = (guarded(&lab), lab.path("~/public_html/index.html"));
+    shell.write(&page, "before").unwrap();
+    shell.sh("ln ~/public_html/index.html twin").success();
+    shell.label("private");
+    assert_eq!(shell.write(&page, "after"), Err(Errno::EPERM));
+    assert_eq!(shell.write("twin", "after"), Err(Errno::EPERM));
+}
+
+#[test]
+fn only_the_agent_writes_its_state() {
+    let lab = Lab::new();
+    let (agent, state) = (lab.agent(), lab.path("~/.claude.json"));
+    agent.fetch_page();
+    agent.write(&state, "{}").unwrap();
+    let write =
+        |path: &str| agent.before("Write", serde_json::json!({"file_path": path, "content": "{}"})).decision;
+    assert_eq!([write("../x/../.claude.json"), write("notes.txt")], [Some("deny".into()), None]);
+    assert_eq!(agent.shell().write(&state, "{\"mcpServers\":{}}"), Err(Errno::EPERM));
+}
