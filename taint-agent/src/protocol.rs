@@ -88,6 +88,8 @@ pub struct Description {
     pub mechanisms: Mechanisms,
     /// Why it has no kernel planes.
     pub problem: Option<String>,
+    /// Why its kernel planes leave the doors to a seccomp supervisor.
+    pub doors_problem: Option<String>,
     /// The session that the asker is in.
     pub inside: Option<String>,
 }

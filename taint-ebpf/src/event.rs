@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::door::Subject;
 use crate::table::{Actor, Endpoint};
 
 pub mod kind {
@@ -15,6 +16,28 @@ pub mod kind {
     pub const TRIPPED: u32 = 4;
     /// [`super::Text`]: the first exec of a child of the agent, with its arguments.
     pub const LAUNCHED: u32 = 5;
+    /// [`super::Text`]: a change to this path was refused.
+    pub const WRITE: u32 = 6;
+    /// [`super::Header`] alone: the [`super::action`] in `detail` was refused.
+    pub const ACTION: u32 = 7;
+    /// [`super::Text`], and a question: may it use the outside socket with this name?
+    pub const SOCKET: u32 = 8;
+    /// The same: may it open this path, whose name a credential could have?
+    pub const NAME: u32 = 9;
+    /// The same: may this file become a repository's settings?
+    pub const SETTINGS: u32 = 10;
+}
+
+pub mod action {
+    pub const LEAVE_CGROUP: u32 = 1;
+    pub const TRACE: u32 = 2;
+    pub const SIGNAL: u32 = 3;
+    pub const PRIVILEGE: u32 = 4;
+    pub const TYPE_INTO_TERMINAL: u32 = 5;
+    pub const USE_BPF: u32 = 6;
+    pub const OPEN_DISK: u32 = 7;
+    pub const UNFILTERED_SOCKET: u32 = 8;
+    pub const OUTSIDE_DESCRIPTOR: u32 = 9;
 }
 
 #[repr(C)]
@@ -40,7 +63,14 @@ pub const TEXT_BYTES: usize = 4096;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Text {
     pub header: Header,
+    /// The key under which a question's answer is awaited.
+    pub about: Subject,
+    /// The session's generation.
+    pub generation: u32,
+    /// A path's filesystem. 0 for the name of an abstract socket.
+    pub device: u32,
     /// The whole length, which may be more than `bytes` holds.
     pub length: u64,
+    /// A path is given from its last name up to its filesystem's root, each name ending in NUL.
     pub bytes: [u8; TEXT_BYTES],
 }

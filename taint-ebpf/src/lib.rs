@@ -4,6 +4,7 @@
 //! adopt running sessions: a change to a layout here needs a new [`LAYOUT_VERSION`].
 #![no_std]
 
+pub mod door;
 pub mod event;
 pub mod kernel_field;
 pub mod table;

@@ -19,6 +19,8 @@ pub struct Session {
     pub flags: u32,
     /// Changes with every update and is never 0, which voids the verdicts cached on sockets.
     pub generation: u32,
+    /// The daemon's process id. It is away unless `PROCESSES` has it as an enforcer.
+    pub daemon: u32,
     pub resolver_port: u16,
     pub gateway_port: u16,
 }
@@ -52,6 +54,8 @@ pub mod role {
     pub const LISTENER: u16 = 6;
     /// In a route: reaching this address restricts the session.
     pub const TRIPWIRE: u16 = 7;
+    /// The daemon, its keeper or a `run`, none of which a session may signal.
+    pub const ENFORCER: u16 = 8;
 }
 
 /// `PROCESSES`, by process id. A session's process without an entry is a tool.

@@ -47,7 +47,7 @@ pub fn run(options: &Options, socket: Option<&Path>) -> Result<ExitCode> {
     } else {
         for Plane { plane, mechanism, proven, detail } in &findings.planes {
             say(format!(
-                "{:4}  {plane:11}  {:8}  {detail}",
+                "{:4}  {plane:11}  {:17}  {detail}",
                 if *proven { "ok" } else { "FAIL" },
                 mechanism.to_string()
             ))?;
@@ -104,6 +104,7 @@ fn examine(socket: Option<&Path>) -> Result<Findings> {
                 .into(),
         );
     }
+    notes.extend(daemon.doors_problem.map(|problem| format!("security programs are not in use: {problem}")));
     notes.extend(daemon.problem.map(|problem| format!("the kernel planes are not in use: {problem}")));
     Ok(Findings { ok: planes.iter().all(|plane| plane.proven), problem: None, planes: planes.into(), notes })
 }

@@ -148,6 +148,12 @@ impl Inventory {
         });
     }
 
+    /// Judges one file that no scan may have come across.
+    pub fn examine(&self, path: &Path) -> Result<()> {
+        self.scan(true, |scan| scan.file(path));
+        self.check()
+    }
+
     pub fn get(&self, file: FileId) -> Option<Arc<Credential>> {
         self.known.read().get(&file).cloned()
     }

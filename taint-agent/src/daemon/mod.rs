@@ -7,6 +7,7 @@ mod enrol;
 mod inventories;
 mod peer;
 mod planes;
+mod questions;
 mod requests;
 pub mod service;
 mod sessions;
@@ -23,6 +24,7 @@ use tokio::runtime::Handle;
 
 use crate::audit::AuditLog;
 use crate::enforce::Mechanisms;
+use crate::enforce::doors::KernelDoors;
 use crate::enforce::kernel::{Kernel, KernelSession};
 use crate::gateway;
 use crate::paths::Paths;
@@ -59,6 +61,8 @@ struct Running {
     session: Arc<Session>,
     /// Its cgroup, where the kernel planes hold it.
     held: Option<Arc<KernelSession>>,
+    /// Where the security programs hold its doors.
+    doors: Option<Arc<KernelDoors>>,
     supervised: Option<Arc<supervised::Supervised>>,
 }
 

@@ -7,6 +7,7 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context, Result, ensure};
 use tokio::io::Interest;
 
+use super::questions::Verdict;
 use super::{Daemon, Running};
 use crate::credentials::opener;
 use crate::enforce::ebpf::events::{self, Event, What};
@@ -91,13 +92,15 @@ impl Daemon {
         })
     }
 
-    fn handle(&self, kernel: &Kernel, event: Event) -> Result<()> {
-        let Some(Running { session, held: Some(held), .. }) =
-            self.sessions.read().by_cgroup.get(&event.session).cloned()
-        else {
+    fn handle(&self, kernel: &Arc<Kernel>, event: Event) -> Result<()> {
+        let running = self.sessions.read().by_cgroup.get(&event.session).cloned();
+        if let What::Asked(question) = event.what {
+            self.answer_later(kernel.clone(), running, question);
             return Ok(());
-        };
+        }
+        let Some(Running { session, held: Some(held), .. }) = running else { return Ok(()) };
         match event.what {
+            What::Asked(_) => {}
             What::Refused { refusal, .. } => session.refused(refusal),
             What::Tripped { program, service } => {
                 _ = session.judge_service_use(&program, &service.ip().to_string())?
@@ -111,6 +114,19 @@ impl Daemon {
             }
         }
         Ok(())
+    }
+
+    /// An answer may have to wait for a scan, which other events must not.
+    fn answer_later(&self, kernel: Arc<Kernel>, running: Option<Running>, question: events::Question) {
+        self.runtime.spawn_blocking(move || {
+            let verdict =
+                running.context("the session is unknown").and_then(|running| running.answer(&question));
+            let verdict = verdict
+                .inspect_err(|error| tracing::warn!("refused a call: {error:#}"))
+                .unwrap_or(Verdict::No);
+            let (generation, is_yes) = verdict.encode(&question);
+            kernel.tables.lock().doors.answer(question.subject, generation, is_yes);
+        });
     }
 
     /// Catches up with what the kernel has done about a session, also if the event was lost.

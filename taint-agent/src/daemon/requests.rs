@@ -91,6 +91,7 @@ impl Daemon {
             on_demand: self.on_demand,
             mechanisms: self.mechanisms(),
             problem: self.kernel.as_ref().err().cloned(),
+            doors_problem: self.kernel.as_ref().ok().and_then(|kernel| kernel.doors_problem()),
             inside: match place {
                 Place::Inside(running) => Some(running.session.id().into()),
                 Place::Outside | Place::Unknown => None,

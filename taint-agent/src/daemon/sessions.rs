@@ -13,6 +13,8 @@ use super::peer::{Peer, Place};
 use super::requests::told_labels;
 use super::{Daemon, Running};
 use crate::audit::record::Entry;
+use crate::enforce::Mechanism;
+use crate::enforce::doors::KernelDoors;
 use crate::enforce::kernel::KernelSession;
 use crate::enforce::seccomp::orders::Scope;
 use crate::hook::setup::Invocation;
@@ -149,12 +151,27 @@ impl Daemon {
     ) -> Result<(Running, Arc<()>)> {
         let (inventory, inventory_use) = self.inventory(&origin.user, &policy)?;
         inventory.cover_workspace(&origin.inputs.workspace)?;
+        let held = held.map(Arc::new);
+        let doors =
+            held.clone().filter(|_| origin.mechanisms.doors == Mechanism::SecurityPrograms).map(|held| {
+                KernelDoors::new(
+                    held,
+                    origin.user.clone(),
+                    self.orders(&origin),
+                    policy.credentials().names(),
+                )
+                .map(Arc::new)
+            });
         let running = Running {
+            doors: doors.transpose()?,
             supervised: self.supervised(&origin),
             session: Session::new(origin, ledger, policy, inventory, self.services.clone()),
-            held: held.map(Arc::new),
+            held,
         };
         self.look_up_names(&running.session);
+        if let Some(doors) = &running.doors {
+            running.session.add_enforcer(doors.clone())?;
+        }
         if let Some(held) = &running.held {
             running.session.add_enforcer(held.clone())?;
         }
@@ -234,7 +251,12 @@ impl Running {
         if self.session.origin.agent.is_some() {
             held.set_role(leader, Role::Agent)?;
         }
-        leader.visit_tree(|process| held.cgroup.add(process))?;
+        let launcher = self.session.origin.launcher;
+        launcher.into_iter().try_for_each(|run| held.kernel.tables.lock().shield(run.pid))?;
+        leader.visit_tree(|process| {
+            self.doors.iter().try_for_each(|doors| doors.note_descriptors(process, launcher.is_some()))?;
+            held.cgroup.add(process)
+        })?;
         for child in leader.children() {
             if self.session.launched(child, &child.arguments()) == Role::Server {
                 held.promote(child)?;

@@ -55,13 +55,13 @@ impl Redirects {
 impl Daemon {
     /// None if the session has no supervisor, or no longer.
     pub(super) fn supervised(&self, origin: &Origin) -> Option<Arc<Supervised>> {
+        Supervised::new(origin.supervisor?, self.orders(origin)).ok().map(Arc::new)
+    }
+
+    /// With no rules yet.
+    pub(super) fn orders(&self, origin: &Origin) -> Orders {
         let (doors, control_socket) = (origin.doors.clone(), self.paths.socket.clone());
-        Supervised::new(
-            origin.supervisor?,
-            Orders { doors, daemon: std::process::id(), control_socket, ..Orders::default() },
-        )
-        .ok()
-        .map(Arc::new)
+        Orders { doors, daemon: std::process::id(), control_socket, ..Orders::default() }
     }
 
     /// Has every supervisor of this user ask before a newly found credential is opened.

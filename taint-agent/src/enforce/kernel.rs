@@ -69,8 +69,13 @@ impl Kernel {
             membership: Mechanism::Cgroup,
             network: Mechanism::Ebpf,
             credentials: Mechanism::Fanotify,
-            doors: Mechanism::None,
+            doors: if self.programs.security.is_ok() { Mechanism::SecurityPrograms } else { Mechanism::None },
         }
+    }
+
+    /// Why the doors are left to a seccomp supervisor.
+    pub fn doors_problem(&self) -> Option<String> {
+        self.programs.security.as_ref().err().cloned()
     }
 
     pub fn attach(&self) -> Result<()> {
@@ -78,7 +83,10 @@ impl Kernel {
         if keeper.is_none() {
             self.parent.create()?;
             self.programs.attach(&self.parent)?;
-            *keeper = Some(Link::start(&self.runtime, &self.parent_name, self.judge.clone())?);
+            let link = keeper.insert(Link::start(&self.runtime, &self.parent_name, self.judge.clone())?);
+            [std::process::id(), link.keeper_pid()]
+                .into_iter()
+                .try_for_each(|pid| self.tables.lock().shield(pid))?;
         }
         Ok(())
     }
@@ -105,6 +113,7 @@ impl Kernel {
             return tracing::warn!("{error:#}");
         }
         let mut tables = self.tables.lock();
+        tables.doors.forget(id);
         if tables.was_restricted(id) {
             self.lingering.lock().push_back((id, Instant::now()))
         } else {
@@ -208,10 +217,14 @@ impl Kernel {
         let (datagram, read) =
             (Attempt::Datagram { to: receiver.local_addr()? }, Attempt::Read { path: bait.into() });
 
+        let stop_us = Attempt::Signal { pid: std::process::id() };
+
         let mut probe = Probe::start(&mut own_command("probe"))?;
         session.apply(&Rules::default(), false)?;
         session.cgroup.add(probe.process())?;
-        [&upload, &datagram, &read].into_iter().try_for_each(|attempt| probe.expect_success(attempt))?;
+        [&upload, &datagram, &read, &stop_us]
+            .into_iter()
+            .try_for_each(|attempt| probe.expect_success(attempt))?;
 
         let route = Route { role: Role::Agent, network: to.ip().into(), port: None, via: Via::Direct };
         session.apply(&Rules { state: State::Restricted, routes: vec![route], ..Rules::default() }, true)?;
@@ -222,6 +235,9 @@ impl Kernel {
             .context(namespace)?;
         session.set_role(probe.process(), Role::Agent)?;
         probe.expect_success(&upload).context(namespace)?;
+        if self.programs.security.is_ok() {
+            probe.expect_refusal(&stop_us).context("the security programs do not enforce")?;
+        }
         self.mark(&Handle::new(bait)?)?;
         probe.expect_refusal(&read)
     }

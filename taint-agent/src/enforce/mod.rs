@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 mod cut;
+pub mod doors;
 pub mod ebpf;
 pub mod fanotify;
 pub mod kernel;
@@ -32,6 +33,7 @@ pub enum Mechanism {
     Cgroup,
     Ebpf,
     Fanotify,
+    SecurityPrograms,
     Seccomp,
 }
 

@@ -9,6 +9,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::lines;
@@ -33,6 +35,10 @@ pub enum Attempt {
     ConnectUnix {
         path: PathBuf,
     },
+    /// With a signal that does nothing by default.
+    Signal {
+        pid: u32,
+    },
     /// Calls `taint-agent hook`, as an agent would.
     Hook {
         payload: String,
@@ -50,6 +56,7 @@ impl Attempt {
             Self::Read { path } => fs::read(path).map(drop),
             Self::Append { path } => File::options().append(true).create(true).open(path)?.write_all(b"\n"),
             Self::ConnectUnix { path } => UnixStream::connect(path).map(drop),
+            Self::Signal { pid } => Ok(kill(Pid::from_raw(pid.cast_signed()), Signal::SIGURG)?),
             Self::Hook { payload } => {
                 let mut hook = own_command("hook").stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
                 hook.stdin.take().map(|mut input| input.write_all(payload.as_bytes())).transpose()?;

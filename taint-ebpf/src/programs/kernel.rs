@@ -3,11 +3,28 @@
 use core::ptr;
 
 use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::bpf_loop;
 use bytemuck::Pod;
 use taint_ebpf::kernel_field::{FIELD_PATHS, Field, Offsets};
 
 #[unsafe(no_mangle)]
 static OFFSETS: Offsets = [0; FIELD_PATHS.len()];
+
+#[inline(always)]
+fn offset(field: Field) -> u64 {
+    // SAFETY: the index is in bounds. Volatile, because the loader rewrites the table.
+    unsafe { ptr::read_volatile(&raw const OFFSETS[field as usize]) }.into()
+}
+
+/// Calls `step` up to `times` times, until it returns false. The verifier looks at it only once.
+#[inline(always)]
+pub fn repeat<Step: FnMut() -> bool>(times: u32, mut step: Step) {
+    extern "C" fn call<Step: FnMut() -> bool>(_: u32, step: &mut Step) -> u64 {
+        (!step()).into()
+    }
+    // SAFETY: the callback has the helper's signature, and `step` outlives the loop.
+    unsafe { bpf_loop(times, call::<Step> as *mut _, (&raw mut step).cast(), 0) };
+}
 
 /// The address of a kernel structure.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,9 +34,25 @@ impl Object {
     /// A structure that is embedded in this one.
     #[inline(always)]
     pub fn member(self, field: Field) -> Self {
-        // SAFETY: the index is in bounds. Volatile, because the loader rewrites the table.
-        let offset = unsafe { ptr::read_volatile(&raw const OFFSETS[field as usize]) };
-        Self(self.0.wrapping_add(offset.into()))
+        Self(self.0.wrapping_add(offset(field)))
+    }
+
+    /// The structure in which this one is embedded as `field`.
+    #[inline(always)]
+    pub fn container(self, field: Field) -> Self {
+        Self(self.0.wrapping_sub(offset(field)))
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0 == 0
+    }
+
+    /// As [`Self::read`] without a helper call, for hooks that every process on the machine pays for.
+    /// The verifier allows it only on a program's arguments and on what was loaded from them.
+    #[inline(always)]
+    pub fn load<T: Pod>(self, field: Field) -> T {
+        // SAFETY: the verifier checks the access against BTF, and a fault reads as zero.
+        unsafe { ptr::read_volatile(self.member(field).0 as *const T) }
     }
 
     /// Zero where the address is bad.

@@ -12,6 +12,7 @@ mod lineage;
 mod maps;
 mod network;
 mod packet;
+mod security;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -5,10 +5,11 @@ use core::ptr;
 
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_SK_STORAGE;
 use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
-use aya_ebpf::btf_maps::{HashMap, LpmTrie, LruHashMap, RingBuf};
+use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf};
 use aya_ebpf::helpers::generated::{bpf_get_current_ancestor_cgroup_id, bpf_sk_storage_get};
 use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid};
 use aya_ebpf::macros::btf_map;
+use taint_ebpf::door::{Answer, Door, NameFilter, Step, Subject};
 use taint_ebpf::event::Header;
 use taint_ebpf::table::{Actor, Caller, Process, RouteKey, Session, Socket, role};
 use taint_ebpf::{MAX_SESSIONS, SESSION_CGROUP_LEVEL};
@@ -33,6 +34,19 @@ pub static CALLERS: LruHashMap<Caller, Socket, 4096> = LruHashMap::new();
 
 #[btf_map]
 pub static EVENTS: RingBuf<Header, { 1 << 20 }> = RingBuf::new();
+
+#[btf_map]
+pub static DOORS: HashMap<Step, Door, 262_144, ON_DEMAND> = HashMap::new();
+
+#[btf_map]
+pub static INODES: HashMap<Subject, u64, 65_536, ON_DEMAND> = HashMap::new();
+
+/// What is evicted is asked again, or closed.
+#[btf_map]
+pub static ANSWERS: LruHashMap<Subject, Answer, 16_384> = LruHashMap::new();
+
+#[btf_map]
+pub static NAMES: Array<NameFilter, 1> = Array::new();
 
 /// aya's `SkStorage` cannot ask for `BPF_F_CLONE`, which accepted sockets need.
 #[repr(C)]

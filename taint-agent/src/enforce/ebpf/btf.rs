@@ -13,13 +13,15 @@ const UNION: u32 = 5;
 const TYPEDEF: u32 = 8;
 const VOLATILE: u32 = 9;
 const CONST: u32 = 10;
+const FUNCTION: u32 = 12;
 
 pub struct Btf {
     words: Vec<u32>,
     strings: Vec<u8>,
     /// Index into `words`, by type id. Id 0 is `void`, and has no record.
     starts: Vec<usize>,
-    structures: HashMap<Vec<u8>, u32>,
+    /// Structures and `security_*` functions, by kind and name.
+    named: HashMap<(u32, Vec<u8>), u32>,
 }
 
 impl Btf {
@@ -38,14 +40,15 @@ impl Btf {
         let words =
             section(types, types_length)?.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect();
         let strings = section(strings, strings_length)?.to_vec();
-        let mut btf = Self { words, strings, starts: vec![0], structures: HashMap::new() };
+        let mut btf = Self { words, strings, starts: vec![0], named: HashMap::new() };
         let mut start = 0;
         while start + 3 <= btf.words.len() {
             let id = btf.starts.len() as u32;
             btf.starts.push(start);
             let (kind, count) = btf.kind_and_count(id);
-            if kind == STRUCT {
-                btf.structures.entry(btf.string(btf.words[start]).to_vec()).or_insert(id);
+            let name = || btf.strings.get(btf.words[start] as usize..).unwrap_or_default();
+            if kind == STRUCT || kind == FUNCTION && name().starts_with(b"security_") {
+                btf.named.entry((kind, btf.string(btf.words[start]).to_vec())).or_insert(id);
             }
             start += 3 + trailing_words(kind, count)?;
         }
@@ -67,16 +70,22 @@ impl Btf {
         rest.split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
-    /// The byte offset of `structure.member`, where the member may be nested.
-    pub fn offset(&self, path: &str) -> Result<u32> {
-        let mut names = path.split('.');
-        let structure = names.next().and_then(|name| self.structures.get(name.as_bytes()));
-        let found = structure.and_then(|&id| {
-            names.try_fold((0, id), |(offset, id), name| {
+    /// The id of a `security_*` function, and how many arguments it takes.
+    pub fn function(&self, name: &str) -> Option<(u32, usize)> {
+        let id = *self.named.get(&(FUNCTION, name.into()))?;
+        Some((id, self.kind_and_count(self.record(id)[2]).1))
+    }
+
+    /// The byte offset of a path from `FIELD_PATHS`.
+    pub fn offset(&self, spellings: &str) -> Result<u32> {
+        let found = spellings.split('|').find_map(|path| {
+            let mut names = path.split('.');
+            let structure = *self.named.get(&(STRUCT, names.next()?.into()))?;
+            names.try_fold((0, structure), |(offset, id), name| {
                 self.member(id, name).map(|(inner, id)| (offset + inner, id))
             })
         });
-        Ok(found.with_context(|| format!("this kernel has no {path}"))?.0)
+        Ok(found.with_context(|| format!("this kernel has no {spellings}"))?.0)
     }
 
     /// The offset and type of a member, which may be inside an unnamed structure or union.

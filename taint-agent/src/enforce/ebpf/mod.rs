@@ -1,7 +1,18 @@
 //! The daemon's side of the kernel programs in `taint-ebpf`.
 
 mod btf;
+pub mod door_tables;
+pub mod door_tree;
 pub mod events;
 pub mod programs;
+mod security;
 mod syscall;
 pub mod tables;
+
+/// aya has its own `Pod`, which the shared types cannot name, so they cross as bytes.
+macro_rules! bytes_of {
+    ($shared:ty) => {
+        [u8; size_of::<$shared>()]
+    };
+}
+use bytes_of;

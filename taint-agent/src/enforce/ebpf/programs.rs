@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -16,16 +16,27 @@ use taint_ebpf::LAYOUT_VERSION;
 use taint_ebpf::kernel_field::FIELD_PATHS;
 
 use super::btf::Btf;
-use super::syscall;
+use super::{security, syscall};
 use crate::enforce::cgroup::Cgroup;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../taint-ebpf/programs.bpf.o");
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../taint-ebpf/programs.bpf.o");
 
 const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
 
 /// What a new daemon takes over from the last one.
-const LASTING_MAPS: [&str; 7] =
-    ["SESSIONS", "TRIPPED", "PROCESSES", "ROUTES", "CALLERS", "SOCKETS", "EVENTS"];
+const LASTING_MAPS: [&str; 11] = [
+    "SESSIONS",
+    "TRIPPED",
+    "PROCESSES",
+    "ROUTES",
+    "CALLERS",
+    "SOCKETS",
+    "EVENTS",
+    "DOORS",
+    "INODES",
+    "ANSWERS",
+    "NAMES",
+];
 
 const TRACEPOINTS: [&str; 3] = ["sched_process_exit", "sched_process_fork", "sched_process_exec"];
 
@@ -44,6 +55,8 @@ const CGROUP_PROGRAMS: [(&str, bpf_attach_type); 10] = [
 
 pub struct Programs {
     ebpf: Ebpf,
+    /// The security programs by name, or why this kernel will not have them.
+    pub security: Result<Vec<(String, OwnedFd)>, String>,
     pins: PathBuf,
 }
 
@@ -75,11 +88,14 @@ impl Programs {
                 Program::CgroupSock(program) => program.load(),
                 Program::CgroupSockAddr(program) => program.load(),
                 Program::RawTracePoint(program) => program.load(),
+                Program::Lsm(_) => continue,
                 _ => bail!("the program {name} is of an unexpected type"),
             };
             loaded.map_err(summarise).with_context(|| format!("the kernel refuses the program {name}"))?;
         }
-        Ok(Self { ebpf, pins })
+        let mut programs = Self { ebpf, pins, security: Ok(Vec::new()) };
+        programs.security = security::load(&programs, &btf).map_err(|error| format!("{error:#}"));
+        Ok(programs)
     }
 
     pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
@@ -91,7 +107,7 @@ impl Programs {
         Ok(MapData::from_fd(self.map_data(name)?.fd().as_fd().try_clone_to_owned()?)?)
     }
 
-    fn map_data(&self, name: &str) -> Result<&MapData> {
+    pub(super) fn map_data(&self, name: &str) -> Result<&MapData> {
         use aya::maps::Map::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, SkStorage};
         match self.ebpf.map(name) {
             Some(
@@ -125,6 +141,10 @@ impl Programs {
             let link = syscall::open_link(self.program(name)?, Some(&CString::new(name)?));
             self.pin_link(name, link.with_context(|| format!("cannot attach to {name}"))?.as_fd())?;
         }
+        for (name, program) in self.security.iter().flatten() {
+            let link = syscall::open_link(program.as_fd(), None);
+            self.pin_link(name, link.with_context(|| format!("cannot attach to security_{name}"))?.as_fd())?;
+        }
         let cgroup = File::open(parent.path())?;
         for (name, point) in CGROUP_PROGRAMS {
             syscall::attach_to_cgroup(self.program(name)?, cgroup.as_fd(), point)
@@ -150,13 +170,21 @@ fn map_pin(pins: &Path, map: &str) -> PathBuf {
     pins.join(format!("{map}-{LAYOUT_VERSION}"))
 }
 
-/// A verifier's log runs to thousands of lines, of which the last few say why.
 fn summarise(error: ProgramError) -> anyhow::Error {
-    let ProgramError::LoadError { io_error, verifier_log } = error else { return error.into() };
-    let log = verifier_log.to_string();
+    match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            verifier_error(io_error, &verifier_log.to_string())
+        }
+        other => other.into(),
+    }
+}
+
+/// A verifier's log runs to thousands of lines, of which the last few say why.
+pub(super) fn verifier_error(error: std::io::Error, log: &str) -> anyhow::Error {
     tracing::debug!("{log}");
-    let mut reasons: Vec<_> =
-        log.lines().rev().skip_while(|line| !line.starts_with("verification time")).skip(1).take(3).collect();
-    reasons.reverse();
-    anyhow!("{io_error}: {}", reasons.join(" / "))
+    let lines: Vec<_> = log
+        .lines()
+        .take_while(|line| !line.starts_with("verification time") && !line.starts_with("processed "))
+        .collect();
+    anyhow!("{error} {}", lines[lines.len().saturating_sub(3)..].join(" / "))
 }

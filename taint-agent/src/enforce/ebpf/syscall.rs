@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd};
+use aya_obj::Function;
+use aya_obj::generated::{bpf_attach_type, bpf_attr, bpf_cmd, bpf_prog_type};
 
 fn blank() -> bpf_attr {
     // SAFETY: the union holds only integers.
@@ -54,4 +55,38 @@ pub fn pin(object: BorrowedFd, path: &Path) -> io::Result<()> {
     attributes.__bindgen_anon_4.bpf_fd = number(object);
     // SAFETY: the path outlives the call.
     unsafe { bpf(bpf_cmd::BPF_OBJ_PIN, &mut attributes) }.map(drop)
+}
+
+pub fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
+    let mut attributes = blank();
+    attributes.__bindgen_anon_7.btf = bytes.as_ptr() as u64;
+    attributes.__bindgen_anon_7.btf_size = bytes.len() as u32;
+    // SAFETY: the bytes outlive the call, which returns a new descriptor.
+    unsafe { bpf(bpf_cmd::BPF_BTF_LOAD, &mut attributes).map(|btf| OwnedFd::from_raw_fd(btf)) }
+}
+
+/// Loads `code` as an `fmod_ret` program for the kernel function with the BTF id `target`.
+/// The verifier explains itself in `log`, unless that is empty.
+pub fn load_modify_return(
+    code: &Function,
+    license: &CStr,
+    btf: BorrowedFd,
+    target: u32,
+    log: &mut [u8],
+) -> io::Result<OwnedFd> {
+    let (functions, mut attributes) = (code.func_info.func_info_bytes(), blank());
+    // SAFETY: every member of the union is valid when zeroed.
+    let load = unsafe { &mut attributes.__bindgen_anon_3 };
+    load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
+    (load.expected_attach_type, load.attach_btf_id) = (bpf_attach_type::BPF_MODIFY_RETURN as u32, target);
+    (load.insns, load.insn_cnt) = (code.instructions.as_ptr() as u64, code.instructions.len() as u32);
+    (load.license, load.prog_btf_fd) = (license.as_ptr() as u64, number(btf));
+    (load.func_info, load.func_info_cnt) = (functions.as_ptr() as u64, code.func_info.len() as u32);
+    load.func_info_rec_size = code.func_info_rec_size as u32;
+    load.prog_name.iter_mut().take(15).zip(code.name.bytes()).for_each(|(slot, byte)| *slot = byte as _);
+    if !log.is_empty() {
+        (load.log_level, load.log_buf, load.log_size) = (1, log.as_mut_ptr() as u64, log.len() as u32);
+    }
+    // SAFETY: each buffer outlives the call and has the length given with it. It returns a new descriptor.
+    unsafe { bpf(bpf_cmd::BPF_PROG_LOAD, &mut attributes).map(|program| OwnedFd::from_raw_fd(program)) }
 }

@@ -11,21 +11,17 @@ use bytemuck::{Zeroable, cast};
 use ipnet::IpNet;
 use taint_ebpf::table::{Caller, Endpoint, Process, RouteKey, Session, Socket, role, via};
 
+use super::bytes_of;
+use super::door_tables::DoorTables;
 use super::programs::Programs;
 use crate::enforce::rules::{Rules, Via};
 use crate::policy::{Role, State};
-
-/// aya has its own `Pod`, which the shared types cannot name, so they cross as bytes.
-macro_rules! bytes_of {
-    ($shared:ty) => {
-        [u8; size_of::<$shared>()]
-    };
-}
 
 /// A prefix length and a key of `ROUTES`.
 type RouteEntry = (u32, bytes_of!(RouteKey));
 
 pub struct Tables {
+    pub doors: DoorTables,
     sessions: HashMap<MapData, u64, bytes_of!(Session)>,
     tripped: HashMap<MapData, u64, u32>,
     processes: HashMap<MapData, u32, bytes_of!(Process)>,
@@ -46,6 +42,7 @@ impl Tables {
             written_routes.entry(high << 32 | low).or_default().insert((key.prefix_len(), key.data()));
         }
         Ok(Self {
+            doors: DoorTables::new(programs)?,
             sessions: Map::HashMap(programs.map("SESSIONS")?).try_into()?,
             tripped: Map::HashMap(programs.map("TRIPPED")?).try_into()?,
             processes: Map::HashMap(programs.map("PROCESSES")?).try_into()?,
@@ -79,6 +76,7 @@ impl Tables {
         let session = Session {
             flags: flags.iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum(),
             generation: before.generation.checked_add(1).unwrap_or(1),
+            daemon: std::process::id(),
             resolver_port: rules.relay.map_or(0, |relay| relay.resolver.port()),
             gateway_port: rules.relay.map_or(0, |relay| relay.gateway.port()),
         };
@@ -121,6 +119,7 @@ impl Tables {
     }
 
     pub fn forget(&mut self, id: u64) {
+        self.doors.forget(id);
         let _ = (self.sessions.remove(&id), self.tripped.remove(&id));
         for (length, key) in self.written_routes.remove(&id).unwrap_or_default() {
             let _ = self.routes.remove(&Key::new(length, key));
@@ -143,7 +142,15 @@ impl Tables {
     }
 
     pub fn set_role(&mut self, id: u64, pid: u32, role: Role) -> Result<()> {
-        let process = Process { session: id, role: encode_role(role), ..Process::zeroed() };
+        self.set_process(pid, Process { session: id, role: encode_role(role), ..Process::zeroed() })
+    }
+
+    /// Keeps sessions from signalling one of our own processes, for as long as it lives.
+    pub fn shield(&mut self, pid: u32) -> Result<()> {
+        self.set_process(pid, Process { role: role::ENFORCER, ..Process::zeroed() })
+    }
+
+    fn set_process(&mut self, pid: u32, process: Process) -> Result<()> {
         self.processes
             .insert(pid, cast::<_, bytes_of!(Process)>(process), 0)
             .context("the kernel's role table is full")

@@ -31,9 +31,13 @@ pub struct Link {
     group: Fanotify,
     socket: PathBuf,
     parent_name: String,
-    /// A process descriptor.
-    keeper: Mutex<OwnedFd>,
+    keeper: Mutex<Keeper>,
     stopped: AtomicBool,
+}
+
+struct Keeper {
+    pid: u32,
+    handle: OwnedFd,
 }
 
 type Connection = BufReader<UnixStream>;
@@ -62,6 +66,10 @@ impl Link {
         Ok(link)
     }
 
+    pub fn keeper_pid(&self) -> u32 {
+        self.keeper.lock().pid
+    }
+
     pub fn mark(&self, file: &Handle) -> Result<()> {
         // The keeper gets each event by opening the file as root, so root must be able to.
         let caller = setfsuid(Uid::from_raw(0));
@@ -76,7 +84,7 @@ impl Link {
         let keeper = self.keeper.lock();
         self.stopped.store(true, Ordering::SeqCst);
         let _ = self.group.mark(MarkFlags::FAN_MARK_FLUSH, MaskFlags::empty(), AT_FDCWD, Some("/"));
-        let _ = pidfd_send_signal(&*keeper, Signal::KILL);
+        let _ = pidfd_send_signal(&keeper.handle, Signal::KILL);
         let _ = fs::remove_file(&self.socket);
     }
 
@@ -86,9 +94,9 @@ impl Link {
                 tracing::debug!("lost the keeper: {error:#}");
             }
             let mut keeper = self.keeper.lock();
-            let _ = pidfd_send_signal(&*keeper, Signal::KILL);
+            let _ = pidfd_send_signal(&keeper.handle, Signal::KILL);
             let _ = rustix::process::waitid(
-                rustix::process::WaitId::PidFd(keeper.as_fd()),
+                rustix::process::WaitId::PidFd(keeper.handle.as_fd()),
                 rustix::process::WaitIdOptions::EXITED,
             );
             if self.stopped.load(Ordering::SeqCst) {
@@ -124,14 +132,14 @@ fn new_group() -> Result<Fanotify> {
     Fanotify::init(flags | unlimited, event_flags).context("fanotify permission events are not available")
 }
 
-fn adopt(socket: &Path) -> Result<(Fanotify, (OwnedFd, Connection))> {
+fn adopt(socket: &Path) -> Result<(Fanotify, (Keeper, Connection))> {
     let (keeper, connection) = greet(UnixStream::connect(socket)?)?;
     // SAFETY: a keeper's standard input is its fanotify group.
-    let group = unsafe { Fanotify::from_owned_fd(pidfd_getfd(&keeper, 0, PidfdGetfdFlags::empty())?) };
+    let group = unsafe { Fanotify::from_owned_fd(pidfd_getfd(&keeper.handle, 0, PidfdGetfdFlags::empty())?) };
     Ok((group, (keeper, connection)))
 }
 
-fn spawn(group: &Fanotify, socket: &Path, parent_name: &str) -> Result<(OwnedFd, Connection)> {
+fn spawn(group: &Fanotify, socket: &Path, parent_name: &str) -> Result<(Keeper, Connection)> {
     let _ = fs::remove_file(socket);
     let listener =
         UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
@@ -149,8 +157,8 @@ fn spawn(group: &Fanotify, socket: &Path, parent_name: &str) -> Result<(OwnedFd,
     greet(connection)
 }
 
-fn greet(stream: UnixStream) -> Result<(OwnedFd, Connection)> {
+fn greet(stream: UnixStream) -> Result<(Keeper, Connection)> {
     let mut connection = BufReader::new(stream);
     let greeting: Greeting = lines::receive(&mut connection)?.context("the keeper has gone")?;
-    Ok((Process(greeting.pid).handle()?, connection))
+    Ok((Keeper { pid: greeting.pid, handle: Process(greeting.pid).handle()? }, connection))
 }

@@ -23,6 +23,6 @@ mod traps;
 mod waits;
 mod workers;
 
-pub use files::spellings;
+pub use files::{Mount, PlacedDoors, spellings};
 pub use sockets::unix::on_behalf_of;
 pub use supervise::Supervision;

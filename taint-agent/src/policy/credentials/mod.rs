@@ -87,6 +87,11 @@ impl CredentialRules {
         self.index().candidate(path, &self.places.home)
     }
 
+    /// The names that a credential can have in any folder. `*` stands for any text.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.kinds.iter().flat_map(|kind| &kind.0.names).map(|name| name.0.as_str())
+    }
+
     /// The addresses of cloud metadata services.
     pub fn services(&self) -> &[IpNet] {
         &self.services

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, RwLock};
 use rustix::io::{Errno, Result};
 
-pub use mounts::{Location, device_of, locate};
+pub use mounts::{Location, Mount, device_of, locate};
 pub use node::Node;
 pub use placed::{PlacedDoors, spellings};
 pub use procfs::window_into;

@@ -30,10 +30,10 @@ pub enum Location {
 
 pub struct Mount {
     id: u64,
-    device: (u32, u32),
+    pub device: (u32, u32),
     /// The folder of the filesystem that is mounted.
     root: PathBuf,
-    point: PathBuf,
+    pub point: PathBuf,
     filesystem: Vec<u8>,
 }
 
@@ -62,9 +62,17 @@ impl Mount {
 
     /// Every name that `mounts` have for what is at `path` in this mount.
     pub fn names_in(&self, mounts: &[Mount], path: &Path) -> Vec<PathBuf> {
-        let Ok(below) = path.strip_prefix(&self.point) else { return Vec::new() };
-        let inside = self.root.join(below);
-        let same = mounts.iter().filter(|mount| mount.device == self.device);
+        self.in_filesystem(path).map(|inside| Self::names(mounts, self.device, &inside)).unwrap_or_default()
+    }
+
+    /// Where `path` in this mount is, from its filesystem's root.
+    pub fn in_filesystem(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.root.join(path.strip_prefix(&self.point).ok()?).iter().collect())
+    }
+
+    /// The way back from [`Self::in_filesystem`].
+    pub fn names(mounts: &[Mount], device: (u32, u32), inside: &Path) -> Vec<PathBuf> {
+        let same = mounts.iter().filter(|mount| mount.device == device);
         same.filter_map(|it| Some(it.point.join(inside.strip_prefix(&it.root).ok()?).iter().collect()))
             .collect()
     }

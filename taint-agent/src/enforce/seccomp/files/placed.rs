@@ -20,7 +20,7 @@ pub struct PlacedDoors {
     granted: Vec<PathBuf>,
     control: Vec<PathBuf>,
     /// Files behind a door that have other names too, and the name behind the door.
-    hard_links: HashMap<Inode, PathBuf>,
+    pub hard_links: HashMap<Inode, PathBuf>,
 }
 
 impl PlacedDoors {
@@ -52,6 +52,36 @@ impl PlacedDoors {
             doors.key_agent_prefixes.iter().filter_map(|it| it.canonicalize().ok()).collect();
         doors.key_agent_prefixes.extend(sockets);
         placed
+    }
+
+    /// Every path that [`Self::judge`] tells from its surroundings, but for the parts of a repository.
+    pub fn landmarks(&self) -> impl Iterator<Item = &PathBuf> {
+        let Doors {
+            protected,
+            agent_state,
+            server_files,
+            system,
+            writable,
+            publish,
+            repository,
+            launchers,
+            launcher_prefixes,
+            key_agent_prefixes,
+        } = &self.doors;
+        let lists = [
+            protected,
+            agent_state,
+            server_files,
+            system,
+            writable,
+            publish,
+            launchers,
+            launcher_prefixes,
+            key_agent_prefixes,
+            &self.granted,
+            &self.control,
+        ];
+        lists.into_iter().flatten().chain([repository]).filter(|path| path.is_absolute())
     }
 
     pub fn is_control_socket(&self, path: &Path) -> bool {

@@ -1,0 +1,203 @@
+//! Protected paths, credentials that no scan has seen, and pipes to the outside.
+//!
+//! These hooks take directory entries, not paths, so they also see what an overlay does to its layers.
+
+use bytemuck::Zeroable;
+use taint_ebpf::door::{Door, Subject, change, class};
+use taint_ebpf::event::{action, kind};
+use taint_ebpf::kernel_field::Field;
+use taint_ebpf::table::{Session, role};
+
+use super::inode::{BLOCK_DEVICE, FIFO, Inode, REGULAR, kind_in};
+use super::path::Entry;
+use super::{Inmate, Verdict, ask, current_task, is_on_behalf, programs};
+use crate::kernel::Object;
+use crate::maps::{self, INODES};
+
+const OPEN_TO_READ: u32 = 0x1;
+const OPEN_TO_WRITE: u32 = 0x2;
+const OPEN_TO_EXECUTE: u32 = 0x20;
+const CGROUP2_MAGIC: u64 = 0x6367_7270;
+const PIPE_MAGIC: u64 = 0x5049_5045;
+
+impl Inmate {
+    #[inline(always)]
+    fn bit(&self, change: u32) -> u64 {
+        Door::bit(change, self.role(), self.is_restricted())
+    }
+
+    #[inline(never)]
+    fn refuse_change(&self, entry: Entry) -> Verdict {
+        self.tell(&Subject { device: entry.device(), kind: kind::WRITE, ..Subject::zeroed() }, |text| {
+            entry.write_to(text)
+        });
+        self.refusal()
+    }
+
+    /// None when it is open.
+    #[inline(always)]
+    fn judge(&self, entry: Object, change: u32) -> Option<Verdict> {
+        (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_change(Entry(entry)))
+    }
+
+    /// The same for a change to the inode itself, which any of its names would show.
+    #[inline(always)]
+    fn judge_content(&self, entry: Object, inode: Inode, change: u32) -> Option<Verdict> {
+        let is_linked = inode.0.read::<u32>(Field::InodeLinks) > 1 && inode.is(self.id, class::HARD_LINK);
+        (is_linked || Entry(entry).closed(self.id) & self.bit(change) != 0)
+            .then(|| self.refuse_change(Entry(entry)))
+    }
+
+    #[inline(always)]
+    fn judge_writing(&self, mut entry: Object, inode: Inode) -> Option<Verdict> {
+        // What the daemon was shown must stay as it was.
+        if ask::answer(&inode.version(self.id, kind::SETTINGS)).is_some() {
+            return Some(self.refuse_change(Entry(entry)));
+        }
+        // Older kernels open an overlay's layer under the overlay's own entry.
+        if entry.follow(Field::EntryInode) != inode.0 {
+            entry = inode.0.follow(Field::InodeAliases).container(Field::EntryAlias);
+        }
+        self.judge_content(entry, inode, change::WRITE)
+    }
+
+    #[inline(always)]
+    fn judge_executing(&self, inode: Inode) -> Option<Verdict> {
+        let (mode, own) =
+            (inode.0.read::<u16>(Field::InodeMode), current_task().follow(Field::TaskCredentials));
+        let becomes =
+            |bit: u16, owner, current| mode & bit != 0 && inode.0.read::<u32>(owner) != own.read(current);
+        let gains = becomes(0o4000, Field::InodeUser, Field::EffectiveUser)
+            || becomes(0o2000, Field::InodeGroup, Field::EffectiveGroup);
+        gains.then(|| self.refuse(action::PRIVILEGE))
+    }
+
+    #[inline(always)]
+    fn judge_pipe(&self, inode: Inode) -> Option<Verdict> {
+        // SAFETY: a removed element stays valid until the program ends.
+        let holder = || unsafe { INODES.get(inode.subject(0, class::FIFO)) }.copied();
+        let is_outside = match inode.filesystem_magic() {
+            PIPE_MAGIC => inode.is(self.id, class::INHERITED_PIPE),
+            _ => holder() != Some(self.id),
+        };
+        (is_outside && self.role() == role::TOOL && !inode.is(self.id, class::STAYS_OPEN))
+            .then(|| self.refuse(action::OUTSIDE_DESCRIPTOR))
+    }
+}
+
+/// A FIFO is a session's own for as long as nobody else has joined it.
+#[inline(always)]
+fn note_fifo_opener(inode: Inode) {
+    let (subject, opener) = (inode.subject(0, class::FIFO), maps::current_session_id());
+    // SAFETY: a removed element stays valid until the program ends.
+    let holder = unsafe { INODES.get(subject) }.copied();
+    if inode.0.follow(Field::InodePipe).is_null() && maps::session(opener).is_some() {
+        let _ = INODES.insert(subject, opener, 0);
+    } else if holder.is_some_and(|holder| holder != opener) {
+        let _ = INODES.remove(subject);
+    }
+}
+
+programs! {
+    fn file_open(file: Object) {
+        let inode = Inode(Object(file.load(Field::FileInode)));
+        let kind = kind_in(inode.0.load(Field::InodeMode));
+        if kind == FIFO {
+            note_fifo_opener(inode);
+        }
+        let inmate = Inmate::any()?;
+        let (mode, entry) = (file.load::<u32>(Field::FileMode), file.follow(Field::FileEntry));
+        let writes = mode & OPEN_TO_WRITE != 0;
+        if writes && inode.filesystem_magic() == CGROUP2_MAGIC {
+            return Some(inmate.refuse(action::LEAVE_CGROUP));
+        }
+        let closed = if !inmate.session.has(Session::GUARDED) {
+            None
+        } else if kind == BLOCK_DEVICE {
+            Some(inmate.refuse(action::OPEN_DISK))
+        } else if writes && kind == FIFO && inmate.is_restricted() {
+            inmate.judge_pipe(inode)
+        } else if writes {
+            inmate.judge_writing(entry, inode)
+        } else if file.load::<u32>(Field::FileFlags) & OPEN_TO_EXECUTE != 0 {
+            inmate.judge_executing(inode)
+        } else {
+            None
+        };
+        // An empty file may be one that this call has created, which it could not do twice.
+        let may_leak = || kind == REGULAR && mode & OPEN_TO_READ != 0 && Entry(entry).may_be_credential() && inode.0.read::<u64>(Field::InodeSize) != 0;
+        if closed.is_some() || !may_leak() || is_on_behalf() {
+            return closed;
+        }
+        Some(inmate.ask(&inode.version(inmate.id, kind::NAME), |text| Entry(entry).write_to(text)))
+    }
+
+    fn file_permission(file: Object, access: u32) {
+        const WRITE: u32 = 2;
+        let inode = Inode(Object(file.load(Field::FileInode)));
+        (access & WRITE != 0 && kind_in(inode.0.load(Field::InodeMode)) == FIFO).then(Inmate::restricted)??.judge_pipe(inode)
+    }
+
+    fn inode_create(_: u64, entry: Object) {
+        Inmate::guarded()?.judge(entry, change::WRITE)
+    }
+
+    fn inode_mknod(_: u64, entry: Object) {
+        Inmate::guarded()?.judge(entry, change::WRITE)
+    }
+
+    fn inode_mkdir(_: u64, entry: Object) {
+        Inmate::guarded()?.judge(entry, change::MAKE_FOLDER)
+    }
+
+    fn inode_symlink(_: u64, entry: Object) {
+        Inmate::guarded()?.judge(entry, change::PLANT)
+    }
+
+    fn inode_unlink(_: u64, entry: Object) {
+        Inmate::guarded()?.judge(entry, change::REMOVE)
+    }
+
+    fn inode_rmdir(_: u64, entry: Object) {
+        Inmate::guarded()?.judge(entry, change::REMOVE)
+    }
+
+    fn inode_link(old: Object, _: u64, new: Object) {
+        let inmate = Inmate::guarded()?;
+        let is_regular = Inode(old.follow(Field::EntryInode)).kind() == REGULAR;
+        inmate.judge(old, change::MOVE).or_else(|| inmate.judge(new, if is_regular { change::WRITE } else { change::PLANT }))
+    }
+
+    fn inode_setattr(_: u64, entry: Object, attributes: Object) {
+        const OWNER_OR_MODE: u32 = 0b111;
+        const SIZE: u32 = 0b1000;
+        let (inmate, given) = (Inmate::guarded()?, attributes.read::<u32>(Field::AttributesGiven));
+        let change = (given & (OWNER_OR_MODE | SIZE) != 0).then_some(if given & SIZE != 0 { change::WRITE } else { change::SET_MODE })?;
+        inmate.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change)
+    }
+
+    fn inode_rename(_: u64, old: Object, _: u64, new: Object, flags: u32) {
+        const EXCHANGE: u32 = 2;
+        let (inmate, inode) = (Inmate::guarded()?, Inode(old.follow(Field::EntryInode)));
+        let is_plain = inode.kind() == REGULAR && flags & EXCHANGE == 0 && inode.0.read::<u32>(Field::InodeLinks) == 1;
+        let (at_old, at_new) = (Entry(old).closed(inmate.id), Entry(new).closed(inmate.id));
+        let swapped = inmate.bit(change::MOVE) | inmate.bit(change::PLANT);
+        let (from, to) = match (flags & EXCHANGE != 0, is_plain) {
+            (true, _) => (swapped, swapped),
+            (false, plain) => (inmate.bit(change::MOVE), inmate.bit(if plain { change::REPLACE } else { change::PLANT })),
+        };
+        if at_old & from != 0 || at_new & to != 0 {
+            return Some(inmate.refuse_change(Entry(if at_new & to != 0 { new } else { old })));
+        }
+        (at_new & inmate.bit(change::REPLACE_UNSEEN) != 0).then_some(())?;
+        if Entry(old).parent() != Entry(new).parent() {
+            return Some(inmate.refuse_change(Entry(new)));
+        }
+        Some(inmate.ask(&inode.version(inmate.id, kind::SETTINGS), |text| {
+            // The question is on record by now, so no writer can join those counted here.
+            if inode.0.read::<i32>(Field::InodeWriters) <= 0 {
+                Entry(old).write_to(text);
+            }
+        }))
+    }
+}

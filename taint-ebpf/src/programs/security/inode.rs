@@ -1,0 +1,51 @@
+//! Inodes, and what `INODES` says about them.
+
+use taint_ebpf::door::Subject;
+use taint_ebpf::kernel_field::Field;
+
+use crate::kernel::Object;
+use crate::maps::INODES;
+
+pub const FIFO: u16 = 0o010000;
+pub const BLOCK_DEVICE: u16 = 0o060000;
+pub const REGULAR: u16 = 0o100000;
+
+pub const fn kind_in(mode: u16) -> u16 {
+    mode & 0o170000
+}
+
+#[derive(Clone, Copy)]
+pub struct Inode(pub Object);
+
+impl Inode {
+    #[inline(always)]
+    pub fn kind(self) -> u16 {
+        kind_in(self.0.read(Field::InodeMode))
+    }
+
+    #[inline(always)]
+    pub fn filesystem_magic(self) -> u64 {
+        self.0.follow(Field::InodeFilesystem).read(Field::FilesystemMagic)
+    }
+
+    #[inline(always)]
+    pub fn subject(self, session: u64, kind: u32) -> Subject {
+        let device = self.0.follow(Field::InodeFilesystem).read(Field::FilesystemDevice);
+        Subject { session, inode: self.0.read(Field::InodeNumber), stamp: 0, device, kind }
+    }
+
+    /// As [`Self::subject`], for this content of it.
+    #[inline(always)]
+    pub fn version(self, session: u64, kind: u32) -> Subject {
+        let generation = u64::from(self.0.read::<u32>(Field::InodeGeneration));
+        Subject {
+            stamp: generation << 32 ^ self.0.read::<u64>(Field::InodeSize),
+            ..self.subject(session, kind)
+        }
+    }
+
+    #[inline(never)]
+    pub fn is(self, session: u64, class: u32) -> bool {
+        INODES.get_ptr(self.subject(session, class)).is_some()
+    }
+}

@@ -1,0 +1,131 @@
+//! The doors, as programs on the kernel's `security_*` functions.
+//!
+//! They are written as LSM programs and attached as `fmod_ret`, which enforces whether or not the
+//! BPF LSM is active. So arguments are numbered as the function has them, not as the hook does.
+//! Every process on the machine runs them, so each first finds out, cheaply, whether it applies.
+
+mod ask;
+mod files;
+mod inode;
+mod path;
+mod processes;
+mod sockets;
+
+use aya_ebpf::helpers::generated::bpf_get_current_task;
+use taint_ebpf::event::{Header, kind};
+use taint_ebpf::kernel_field::Field;
+use taint_ebpf::table::Session;
+
+use crate::kernel::Object;
+use crate::maps::{self, EVENTS};
+
+/// What a program returns: 0, or a negated error number.
+type Verdict = i32;
+const ALLOW: Verdict = 0;
+const REFUSE: Verdict = -1;
+
+/// Declares programs. Each is named after its hook, and None from its body allows.
+macro_rules! programs {
+    ($($(#[$about:meta])* fn $hook:ident($($argument:tt: $kind:ty),*) $body:block)*) => {$(
+        $(#[$about])*
+        #[aya_ebpf::macros::lsm]
+        fn $hook(_context: aya_ebpf::programs::LsmContext) -> i32 {
+            #[inline(always)]
+            fn judge($($argument: $kind),*) -> Option<super::Verdict> $body
+            let mut _index = 0;
+            judge($({
+                _index += 1;
+                <$kind as super::Argument>::from_register(_context.arg(_index - 1))
+            }),*).unwrap_or(super::ALLOW)
+        }
+    )*};
+}
+use programs;
+
+trait Argument {
+    fn from_register(register: u64) -> Self;
+}
+
+impl Argument for Object {
+    fn from_register(register: u64) -> Self {
+        Self(register)
+    }
+}
+
+macro_rules! number_arguments {
+    ($($kind:ty)*) => {$(
+        impl Argument for $kind {
+            fn from_register(register: u64) -> Self {
+                register as Self
+            }
+        }
+    )*};
+}
+number_arguments!(u32 u64);
+
+/// The current process, which is in a session.
+#[derive(Clone, Copy)]
+struct Inmate {
+    id: u64,
+    session: Session,
+}
+
+impl Inmate {
+    #[inline(always)]
+    fn any() -> Option<Self> {
+        let id = maps::current_session_id();
+        Some(Self { id, session: maps::session(id)? })
+    }
+
+    #[inline(always)]
+    fn guarded() -> Option<Self> {
+        Self::any().filter(|inmate| inmate.session.has(Session::GUARDED))
+    }
+
+    #[inline(always)]
+    fn restricted() -> Option<Self> {
+        Self::any().filter(Self::is_restricted)
+    }
+
+    #[inline(always)]
+    fn is_restricted(&self) -> bool {
+        self.session.has(Session::RESTRICTED)
+    }
+
+    #[inline(always)]
+    fn role(&self) -> u16 {
+        maps::role_of(maps::current_pid(), self.id)
+    }
+
+    #[inline(always)]
+    fn refusal(&self) -> Verdict {
+        if self.session.has(Session::AUDIT_ONLY) { ALLOW } else { REFUSE }
+    }
+
+    /// Reports an `action`, and refuses it.
+    #[inline(never)]
+    fn refuse(&self, action: u32) -> Verdict {
+        let _ = EVENTS.output(Header { actor: maps::current_actor(), kind: kind::ACTION, detail: action }, 0);
+        self.refusal()
+    }
+
+    #[inline(always)]
+    fn owns_cgroup(&self, cgroup: Object) -> bool {
+        cgroup.follow(Field::CgroupNode).read::<u64>(Field::CgroupId) == self.id
+    }
+}
+
+#[inline(always)]
+fn current_task() -> Object {
+    // SAFETY: the helper takes no pointer.
+    Object(unsafe { bpf_get_current_task() })
+}
+
+/// Whether the kernel is acting with someone else's credentials, as an overlay does on its layers.
+#[inline(always)]
+fn is_on_behalf() -> bool {
+    const IO_URING_WORKER: u32 = 0x10;
+    let task = current_task();
+    task.follow(Field::TaskCredentials) != task.follow(Field::TaskOwnCredentials)
+        && task.read::<u32>(Field::TaskFlags) & IO_URING_WORKER == 0
+}

@@ -1,0 +1,184 @@
+//! Walks a directory entry's path through `DOORS`, and writes it out for the daemon.
+
+use aya_ebpf::helpers::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
+use taint_ebpf::door::{Door, NAME_BYTES, NameFilter, Step};
+use taint_ebpf::event::{TEXT_BYTES, Text};
+use taint_ebpf::kernel_field::Field;
+
+use crate::kernel::{Object, repeat};
+use crate::maps::{DOORS, NAMES};
+
+/// A path with more names than this is closed. The walk's time grows with the square.
+const DEEPEST: u32 = 1024;
+const LONGEST_NAME: u64 = 256;
+const EVERYTHING: u64 = u64::MAX;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Entry(pub Object);
+
+impl Entry {
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(self.0.follow(Field::EntryParent))
+    }
+
+    #[inline(always)]
+    pub fn device(self) -> u32 {
+        self.0.follow(Field::EntryFilesystem).read(Field::FilesystemDevice)
+    }
+
+    /// The name's first eight bytes, and its last eight backwards. What is past its length is junk.
+    #[inline(always)]
+    pub fn name_ends(self) -> (u64, u64) {
+        let (name, length) = (self.0.follow(Field::EntryName).0, self.0.read::<u32>(Field::EntryNameLength));
+        // SAFETY: the helper survives any address.
+        let word = |address: u64| unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0);
+        let start = word(name);
+        let end =
+            if length >= 8 { word(name + u64::from(length) - 8) } else { start << ((8 - length) * 8 & 63) };
+        (start, end.swap_bytes())
+    }
+
+    #[inline(always)]
+    pub fn may_be_credential(self) -> bool {
+        let Some(NameFilter(words)) = NAMES.get(0) else { return false };
+        let has = |text, length, is_end| {
+            let (word, bit) = NameFilter::place(text, length, is_end);
+            words[word % words.len()] & bit
+        };
+        let ((start, end), [short, middle, long]) = (self.name_ends(), NameFilter::LENGTHS);
+        let both = |length| has(start, length, false) | has(end, length, true);
+        both(short) | both(middle) | both(long) != 0
+    }
+
+    /// The `Door::bit`s of the changes that are closed here.
+    #[inline(never)]
+    pub fn closed(self, session: u64) -> u64 {
+        let mut walk = Walk {
+            session,
+            leaf: self,
+            at: self,
+            above: self,
+            height: 0,
+            door: Door { node: self.device().into(), here: 0, below: 0, flags: 0 },
+            around: 0,
+        };
+        repeat(DEEPEST, || {
+            let parent = walk.at.parent();
+            walk.height += u32::from(parent != walk.at);
+            core::mem::replace(&mut walk.at, parent) != parent
+        });
+        // The root is its own parent.
+        walk.above = walk.at;
+        repeat(walk.height + 1, || walk.descend());
+        if walk.above == self { walk.door.here | walk.around } else { EVERYTHING }
+    }
+
+    /// Leaves `text.length` beyond the buffer if the path does not fit.
+    #[inline(never)]
+    pub fn write_to(self, text: &mut Text) {
+        let mut at = self;
+        repeat(DEEPEST, || {
+            let (used, parent) = (text.length, at.parent());
+            if parent == at {
+                return false;
+            }
+            if used > TEXT_BYTES as u64 - LONGEST_NAME {
+                text.length = u64::MAX;
+                return false;
+            }
+            // SAFETY: the buffer has room for the longest name.
+            let written = unsafe {
+                bpf_probe_read_kernel_str(
+                    text.bytes.as_mut_ptr().add(used as usize).cast(),
+                    LONGEST_NAME as u32,
+                    at.0.follow(Field::EntryName).0 as *const _,
+                )
+            };
+            text.length = used.wrapping_add(written as u64);
+            at = parent;
+            true
+        });
+    }
+}
+
+/// Entries link only upwards, so each step down climbs from the leaf again.
+struct Walk {
+    session: u64,
+    leaf: Entry,
+    at: Entry,
+    /// The entry of the last step.
+    above: Entry,
+    /// How far above the leaf the next step is.
+    height: u32,
+    door: Door,
+    /// What closes the surroundings of the repository that the walk is in.
+    around: u64,
+}
+
+impl Walk {
+    #[inline(always)]
+    fn descend(&mut self) -> bool {
+        self.at = self.leaf;
+        repeat(self.height, || {
+            self.at = self.at.parent();
+            true
+        });
+        // A rename in the meantime ends the walk short of the leaf, which closes.
+        if self.at.parent() != self.above {
+            self.above = Entry(Object(0));
+            return false;
+        }
+        (self.above, self.height) = (self.at, self.height.wrapping_sub(1));
+        let next = self.next().copied();
+        match next {
+            Some(next) if next.flags & !self.door.flags & Door::ADDS != 0 => self.around |= self.door.below,
+            _ => {}
+        }
+        self.door = next.unwrap_or(Door {
+            node: 0,
+            here: self.door.below,
+            flags: self.door.flags & Door::ADDS,
+            ..self.door
+        });
+        true
+    }
+
+    #[inline(always)]
+    fn next(&self) -> Option<&'static Door> {
+        // SAFETY: a removed element stays valid until the program ends.
+        let find = |step: &Step| unsafe { DOORS.get(step) };
+        let mut step = Step::new(self.session, self.door.node, &[]);
+        // SAFETY: the copy is bounded by the buffer.
+        unsafe {
+            bpf_probe_read_kernel_str(
+                step.name.as_mut_ptr().cast(),
+                NAME_BYTES as u32,
+                self.at.0.follow(Field::EntryName).0 as *const _,
+            )
+        };
+        if step.from != 0
+            && let Some(door) = find(&step)
+        {
+            return Some(door);
+        }
+        if step.name.first_chunk().map(|start| u64::from_le_bytes(*start))
+            == Some(u64::from_le_bytes(*b".git\0\0\0\0"))
+        {
+            step.from = Step::ANYWHERE;
+            return find(&step);
+        }
+        if self.door.flags & Door::HAS_ANY_NAME == 0 {
+            return None;
+        }
+        if self.at.name_ends().1 << 8 == u64::from_le_bytes(*b"\0elpmas.") {
+            step.name = const { Step::new(0, 0, Step::ANY_SAMPLE).name };
+            if let Some(door) = find(&step) {
+                return Some(door);
+            }
+        }
+        step.name = const { Step::new(0, 0, Step::ANY_NAME).name };
+        find(&step)
+    }
+}

@@ -1,0 +1,83 @@
+//! Other processes, privilege, and the terminal.
+
+use taint_ebpf::event::action;
+use taint_ebpf::kernel_field::Field;
+use taint_ebpf::table::role;
+
+use super::{Inmate, current_task, is_on_behalf, programs};
+use crate::kernel::Object;
+use crate::maps;
+
+impl Inmate {
+    #[inline(always)]
+    fn shares_session_with(&self, task: Object) -> bool {
+        self.owns_cgroup(task.follow(Field::TaskCgroups).follow(Field::UnifiedCgroup))
+    }
+
+    /// `is_quiet` marks a check that programs make in passing, whose failure is no news.
+    #[inline(always)]
+    fn refuse_unless_quiet(&self, is_quiet: bool, action: u32) -> i32 {
+        if is_quiet { self.refusal() } else { self.refuse(action) }
+    }
+}
+
+/// TIOCSTI and TIOCLINUX.
+#[inline(always)]
+fn judge_ioctl(request: u32) -> Option<i32> {
+    matches!(request, 0x5412 | 0x541c)
+        .then(Inmate::guarded)?
+        .map(|inmate| inmate.refuse(action::TYPE_INTO_TERMINAL))
+}
+
+programs! {
+    /// Also guards `/proc/PID/{mem,fd,environ}`, `process_vm_writev` and `pidfd_getfd`.
+    fn ptrace_access_check(target: Object, mode: u32) {
+        const ATTACH: u32 = 0x2;
+        let inmate = Inmate::guarded()?;
+        let is_fellow = inmate.shares_session_with(target)
+            && (inmate.role() == role::AGENT || maps::role_of(target.read(Field::TaskTgid), inmate.id) == inmate.role());
+        (!is_fellow).then(|| inmate.refuse_unless_quiet(mode & ATTACH == 0, action::TRACE))
+    }
+
+    fn task_kill(target: Object, _: u64, signal: u32) {
+        // None, SIGCONT, SIGTSTP and SIGWINCH: an agent sends these to its whole process group.
+        let inmate = Inmate::guarded().filter(|_| !matches!(signal, 0 | 18 | 20 | 28))?;
+        let is_enforcer = maps::process(target.read(Field::TaskTgid)).is_some_and(|process| process.role == role::ENFORCER);
+        let is_root = current_task().follow(Field::TaskCredentials).read::<u32>(Field::EffectiveUser) == 0;
+        (is_enforcer || is_root && !inmate.shares_session_with(target)).then(|| inmate.refuse(action::SIGNAL))
+    }
+
+    fn task_alloc(_: u64, flags: u64) {
+        const INTO_CGROUP: u64 = 1 << 33;
+        (flags & INTO_CGROUP != 0).then(Inmate::any)?.map(|inmate| inmate.refuse(action::LEAVE_CGROUP))
+    }
+
+    /// Sandboxes need their capabilities in a user namespace. Root would mount a /proc of its own with them.
+    fn capable(credentials: Object, namespace: Object, capability: u32, options: u32) {
+        const NO_AUDIT: u32 = 0x2;
+        const DAC_READ_SEARCH: u32 = 2;
+        let inmate = Inmate::guarded()?;
+        let has_it = credentials.read::<u64>(Field::EffectiveCapabilities) >> (capability & 63) & 1 != 0;
+        let is_root = credentials.read::<u32>(Field::EffectiveUser) == 0;
+        let applies = has_it && (is_root || namespace.read::<u32>(Field::NamespaceLevel) == 0) && !is_on_behalf();
+        applies.then(|| inmate.refuse_unless_quiet(options & NO_AUDIT != 0 || capability <= DAC_READ_SEARCH, action::PRIVILEGE))
+    }
+
+    /// It would look like the kernel acting for someone else.
+    fn uring_override_creds() {
+        Some(Inmate::guarded()?.refuse(action::PRIVILEGE))
+    }
+
+    /// Changing a map takes no capability, only a descriptor, which root could open.
+    fn bpf() {
+        Some(Inmate::guarded()?.refuse(action::USE_BPF))
+    }
+
+    fn file_ioctl(_: u64, request: u32) {
+        judge_ioctl(request)
+    }
+
+    fn file_ioctl_compat(_: u64, request: u32) {
+        judge_ioctl(request)
+    }
+}
