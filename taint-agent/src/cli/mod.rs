@@ -5,6 +5,7 @@ mod daemon;
 mod demo;
 mod doctor;
 mod hook;
+mod install;
 mod labels;
 mod log;
 mod mcp;
@@ -14,6 +15,7 @@ mod run;
 mod scratch;
 mod shell;
 mod status;
+mod top;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -46,6 +48,8 @@ enum Command {
     Status(status::StatusOptions),
     /// Explain a session's labels and refusals, and how to let one through
     Why(status::WhyOptions),
+    /// Watch sessions, labels and refusals live, and grant or clear with a key
+    Top(top::Options),
     /// Let a restricted session reach one destination or file
     Allow(allow::Options),
     /// Add labels to a session
@@ -67,8 +71,15 @@ enum Command {
     Hook(hook::Options),
     /// Hold sessions and enforce their labels
     Daemon(daemon::Options),
+    /// Set up the systemd service and Claude Code's managed hook
+    Install(install::Options),
+    /// Undo what install did
+    Uninstall(install::Options),
     /// Print a completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     #[command(hide = true)]
     Keeper { cgroup: String },
     #[command(hide = true)]
@@ -128,6 +139,10 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Allow(options) => allow::run(options, socket),
         Command::Label(options) => labels::label(options, socket),
         Command::Clear(options) => labels::clear(options, socket),
+        Command::Top(options) => top::run(&options, socket),
+        Command::Install(options) => install::install(&options),
+        Command::Uninstall(options) => install::uninstall(&options),
+        Command::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
         Command::Demo => demo::run(socket),
         Command::Hook(options) => hook::run(&options, socket),
         Command::Completions { shell } => {
