@@ -2,8 +2,10 @@
 
 mod ebpf;
 mod eval;
+mod package;
 mod shell;
 mod test;
+mod vm;
 
 use clap::Parser;
 
@@ -16,6 +18,10 @@ enum Task {
     Ebpf(ebpf::Options),
     /// Run ordinary tasks and attacks under each preset, and print the tables of docs/evaluation.md
     Eval(eval::Options),
+    /// Run the conformance suite and the service test in QEMU guests
+    Vm(vm::Options),
+    /// Build a .deb and a static tarball in target/package
+    Package,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -23,5 +29,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(options) => test::run(&options),
         Task::Eval(options) => eval::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
+        Task::Vm(options) => vm::run(&options),
+        Task::Package => package::run(),
     }
 }

@@ -36,3 +36,17 @@ impl Checked for Command {
         Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
     }
 }
+
+/// Goes through sudo unless we are root already.
+pub fn as_root(program: &str) -> Result<Command> {
+    if is_root()? {
+        return Ok(command(program));
+    }
+    let mut sudo = command("sudo");
+    sudo.arg(program);
+    Ok(sudo)
+}
+
+pub fn is_root() -> Result<bool> {
+    Ok(std::os::unix::fs::MetadataExt::uid(&std::fs::metadata("/proc/self")?) == 0)
+}
