@@ -12,9 +12,9 @@ use nix::poll::PollTimeout;
 use super::report;
 use crate::client::{Client, Refused};
 use crate::config;
-use crate::enforce::Mechanism;
 use crate::enforce::seccomp::Supervision;
 use crate::enforce::seccomp::orders::Scope;
+use crate::enforce::{Mechanism, landlock};
 use crate::hook::{Agent, Wiring};
 use crate::paths::{self, SOCKET_VARIABLE};
 use crate::policy::{Destination, LayerKind, Preset};
@@ -75,7 +75,10 @@ impl Backend {
         Ok(match (self, &daemon.problem) {
             (Self::Ebpf, Some(problem)) => bail!("the eBPF backend cannot be used: {problem}"),
             (Self::Seccomp, _) | (Self::Auto, Some(_)) => Some(Scope::Everything),
-            (_, None) => (daemon.mechanisms.doors == Mechanism::None).then_some(Scope::Doors),
+            _ if daemon.mechanisms.doors != Mechanism::None => None,
+            // Without them, only a supervisor that sees every open keeps tools out of other processes.
+            (Self::Auto, None) if !landlock::has_scopes() => Some(Scope::Everything),
+            (_, None) => Some(Scope::Doors),
         })
     }
 }

@@ -29,9 +29,10 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
     if is_command && role == Role::Tool && state != State::Clean {
         Agent::Claude.keys().into_iter().for_each(|name| _ = command.env_remove(name));
     }
-    // Where the supervisor holds only the doors, it sees no plain read of another process's entries in /proc.
+    // A supervisor sees to this itself wherever Landlock has scopes.
     let is_unwatched = mechanisms.credentials == Mechanism::Fanotify
-        && matches!(mechanisms.doors, Mechanism::Seccomp | Mechanism::None);
+        && (mechanisms.doors == Mechanism::None
+            || mechanisms.doors == Mechanism::Seccomp && !landlock::has_scopes());
     if role == Role::Tool
         && state != State::Clean
         && is_unwatched

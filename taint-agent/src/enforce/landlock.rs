@@ -22,8 +22,17 @@ struct PathRule {
     folder: i32,
 }
 
+/// A ruleset's file rights, network rights and scopes. Any rule about files would forbid mounts as well,
+/// which sandboxes inside the session need. Abstract sockets cost nothing: the supervisor connects for the process.
+pub const SCOPE_ONLY: [u64; 3] = [0, 0, ABSTRACT_SOCKETS];
+
+/// Since Linux 6.12.
+pub fn has_scopes() -> bool {
+    version() >= 6
+}
+
 /// 0 where the kernel has no Landlock, or a container hides it.
-pub fn version() -> i64 {
+fn version() -> i64 {
     // SAFETY: this form takes no pointer.
     unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, ASK_VERSION) }.max(0)
 }
@@ -32,12 +41,8 @@ pub fn version() -> i64 {
 pub fn enter() -> Result<()> {
     // With the first version, no domain lets a file move to another folder.
     ensure!(version() >= 2, "this needs Landlock from Linux 5.19 or later, named in the kernel's lsm= list");
-    // Any rule about files forbids mounts as well, which sandboxes inside the session need.
-    // Abstract sockets cost nothing: the supervisor connects for the process.
-    let by_scope = version() >= 6;
-    let [files, scope] =
-        if by_scope { [0, ABSTRACT_SOCKETS] } else { [MAKE_BLOCK_DEVICE | MOVE_BETWEEN_FOLDERS, 0] };
-    let attributes: [u64; 3] = [files, 0, scope];
+    let (by_scope, files) = (has_scopes(), MAKE_BLOCK_DEVICE | MOVE_BETWEEN_FOLDERS);
+    let attributes = if by_scope { SCOPE_ONLY } else { [files, 0, 0] };
     // SAFETY: the kernel reads `attributes` for its size, and returns a new descriptor.
     let ruleset = unsafe {
         let size = size_of_val(&attributes);

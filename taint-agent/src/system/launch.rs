@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, kill, raise, signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -111,7 +111,11 @@ impl Launched {
         };
         drop(stream);
         let mut pid = [0; 4];
-        gate.read_exact(&mut pid).ok().context("the command was not started")?;
+        if gate.read_exact(&mut pid).is_err() {
+            // It is about to say why.
+            nix::sys::wait::waitpid(child, None)?;
+            bail!("the command was not started");
+        }
         let (pid, supervisor) = (Pid::from_raw(i32::from_ne_bytes(pid)), supervision.map(|_| child));
         Ok(Self { pid, supervisor, gate, signals: SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC)? })
     }

@@ -6,6 +6,7 @@ use super::call::{Call, Outcome, Reply};
 use super::files::remount;
 use super::kernel::field;
 use super::orders::Question;
+use super::sweep::Repair;
 use super::task::Task;
 use super::traps::closed;
 
@@ -32,6 +33,14 @@ pub fn exec(call: &Call) -> Outcome {
         let arguments = arguments(call.task, call.args[0]).unwrap_or_default();
         let is_server = call.ask(Question::Launch { pid: caller.pid, arguments })?;
         family.set_server(&caller, is_server);
+        if !is_server
+            && !call.is_clean()
+            && call.supervisor.confines_tools
+            && !call.view.orders.rules.audit_only
+        {
+            // This takes effect as the call returns, before the new program's first instruction.
+            call.supervisor.repairs.start(&caller, &Repair { confine: true, ..Repair::default() });
+        }
     }
     Ok(Reply::Continue)
 }

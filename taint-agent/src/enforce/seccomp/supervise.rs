@@ -26,6 +26,7 @@ use super::task::{Held, Task};
 use super::traps::Traps;
 use super::workers::Workers;
 use super::{requirements, rights};
+use crate::enforce::landlock;
 use crate::system::launch::{Gate, News, cannot_run};
 
 pub struct Supervision {
@@ -81,6 +82,8 @@ impl Supervision {
             authority: link,
             launcher: nix::unistd::getppid().as_raw().cast_unsigned(),
             privileged: rights::is_privileged(),
+            confines_tools: self.scope == Scope::Doors && landlock::has_scopes(),
+            repairs: Default::default(),
             family: Family::new(self.has_agent),
             files,
             sockets,

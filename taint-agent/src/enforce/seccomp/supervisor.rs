@@ -12,7 +12,7 @@ use super::files::{Files, PlacedDoors};
 use super::kernel::listener::Listener;
 use super::orders::{Authority, Orders, Scope};
 use super::sockets::Sockets;
-use super::sweep::{self, Ledger};
+use super::sweep::{self, Ledger, Repairs};
 use super::task::Task;
 use super::waits::Waits;
 use crate::enforce::refusal::{Refusal, Target};
@@ -36,6 +36,9 @@ pub struct Supervisor {
     /// The `run` process that waits for the command.
     pub launcher: u32,
     pub privileged: bool,
+    /// Plain reads are not trapped, so Landlock has to keep tools out of other processes' entries in `/proc`.
+    pub confines_tools: bool,
+    pub repairs: Repairs,
     pub family: Family,
     pub files: Files,
     pub sockets: Sockets,
@@ -75,7 +78,7 @@ impl Supervisor {
         *self.view.write() = view.clone();
         drop(gate);
         if view.orders.rules.state != State::Clean {
-            sweep::run(self, &view);
+            sweep::run(self, &view, old.orders.rules.state == State::Clean);
         }
     }
 

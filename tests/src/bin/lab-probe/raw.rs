@@ -66,10 +66,11 @@ pub fn race(race: &Race) -> Score {
     let (memory, over, mut score) = (Memory::new(&race.arguments), AtomicBool::new(false), Score::default());
     std::thread::scope(|scope| {
         scope.spawn(|| {
+            nix::sys::prctl::set_timerslack(1).unwrap();
             for turn in (0u64..).take_while(|_| !over.load(Relaxed)) {
                 memory.swap(&race.arguments, turn % 2 == 0);
-                // Long enough for a whole value to be seen, and lets the caller run on one processor.
-                std::thread::yield_now();
+                // About as long as a trapped call takes. Spinning would starve the supervisor of a processor.
+                std::thread::sleep(std::time::Duration::from_micros(1));
             }
         });
         for result in (0..race.tries).filter_map(|_| memory.call(race.call, &race.arguments).ok()) {

@@ -1,9 +1,9 @@
 //! A call that blocks stalls nobody else, and signals and labels still reach it.
 
 use taint_lab::step::Step;
-use taint_lab::{LOOPBACK, Lab, wait_until};
+use taint_lab::{LOOPBACK, Lab, Probe, wait_until};
 
-use super::restricted;
+use super::{restricted, supervised};
 
 #[test]
 fn blocked_opens_stall_nobody_and_a_signal_ends_them() {
@@ -19,7 +19,7 @@ fn blocked_opens_stall_nobody_and_a_signal_ends_them() {
 #[test]
 fn an_accept_that_waits_across_the_label_takes_no_outsider() {
     let lab = Lab::new();
-    let (shell, bystander) = (lab.session(&[]), lab.bystander());
+    let (shell, bystander) = (Probe::start(&mut supervised(&lab, &[])), lab.bystander());
     let (address, server) = ((LOOPBACK, 4000), shell.child());
     let listener = server.listen(address).unwrap();
     let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", server.pid())).unwrap().count();

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use ledger::Ledger;
-use repair::Repairs;
+pub use repair::{Repair, Repairs};
 use rustix::fs::FileType;
 use verdict::{Round, Verdict};
 
@@ -40,17 +40,18 @@ struct Sweep<'a> {
     /// What may stay, or has been cut.
     seen: HashSet<Inode>,
     reported: HashSet<Inode>,
-    repairs: Repairs,
+    /// The tool processes that have been put in a Landlock domain, if any are to be.
+    confined: Option<HashSet<u32>>,
 }
 
-pub fn run(supervisor: &Arc<Supervisor>, view: &View) {
+pub fn run(supervisor: &Arc<Supervisor>, view: &View, was_clean: bool) {
     let audit_only = view.orders.rules.audit_only;
     let mut sweep = Sweep {
         supervisor,
         audit_only,
         seen: HashSet::new(),
         reported: HashSet::new(),
-        repairs: Repairs::default(),
+        confined: (was_clean && supervisor.confines_tools).then(HashSet::new),
     };
     // Whatever is opened from here on has been judged by the new rules.
     let due = supervisor.ledger.alive();
@@ -114,8 +115,13 @@ impl Sweep<'_> {
         if let Some(path) = round.mapped_door(member, task) {
             self.kill(member, Target::Write { path });
         }
-        let is_repairing = !self.audit_only && self.repairs.start(self.supervisor, member, &revoked);
-        all_revoked.extend(revoked);
+        // A process that is born later has its parent's domain.
+        let is_new_tool =
+            |confined: &mut HashSet<u32>| member.owner() == Role::Tool && confined.insert(member.pid);
+        let confine = number <= ROUNDS_FOR_MOVED && self.confined.as_mut().is_some_and(is_new_tool);
+        let repair = Repair { revoked, disarm: self.supervisor.privileged, confine };
+        let is_repairing = !self.audit_only && self.supervisor.repairs.start(member, &repair);
+        all_revoked.extend(repair.revoked);
         settled && !is_repairing
     }
 

@@ -1,73 +1,112 @@
-//! Has a process give up its capabilities and close what it may not keep. One that cannot be made to is killed.
+//! Has a thread do what only it can: give up its capabilities, close what it may not keep, and enter
+//! a Landlock domain. A process that cannot be made to is killed.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::io::{Errno, Result};
 
+use crate::enforce::landlock;
 use crate::enforce::seccomp::family::Member;
 use crate::enforce::seccomp::kernel::inject::{Seized, Stopped};
 use crate::enforce::seccomp::kernel::process::signal_process;
 use crate::enforce::seccomp::orders::Inode;
-use crate::enforce::seccomp::supervisor::Supervisor;
 use crate::enforce::seccomp::task::{Held, Task};
 
 const CAPABILITY_VERSION: u32 = 0x2008_0522;
+const PAUSE: Duration = Duration::from_micros(200);
+const MOST_PAUSES: usize = 100;
 
-/// The threads that have been seized in this sweep.
-#[derive(Default)]
-pub struct Repairs(Vec<(Task, std::thread::JoinHandle<()>)>);
+#[derive(Clone, Default)]
+pub struct Repair {
+    pub revoked: HashSet<Inode>,
+    pub disarm: bool,
+    pub confine: bool,
+}
+
+/// What each seized thread has yet to do.
+#[derive(Clone, Default)]
+pub struct Repairs(Arc<Mutex<HashMap<Task, Vec<Repair>>>>);
 
 impl Repairs {
-    /// Returns once no thread of `member` can run before it is repaired. True if that took anything.
+    /// Returns once no thread of `member` can run before it is repaired. True if one had to be seized.
     ///
     /// It does not wait for the repair itself: the thread may be waiting for the label that asked for it.
-    pub fn start(&mut self, supervisor: &Arc<Supervisor>, member: &Member, revoked: &HashSet<Inode>) -> bool {
-        self.0.retain(|(_, repair)| !repair.is_finished());
-        let mut threads = if revoked.is_empty() && !supervisor.privileged {
-            Vec::new()
-        } else {
-            Task(member.pid).threads()
-        };
-        threads.retain(|&task| {
-            let is_seized = self.0.iter().any(|(seized, _)| *seized == task) || is_ours(task, supervisor);
-            !is_seized
-                && task.is_alive()
-                && (has_capabilities(task) || forbidden(task, revoked).next().is_some())
-        });
-        for &task in &threads {
-            let (pid, revoked) = (member.pid, revoked.clone());
-            let (seized, wait) = std::sync::mpsc::channel::<()>();
-            let repair = std::thread::Builder::new().spawn(move || {
-                let thread = Seized::new(task);
-                drop(seized);
-                if thread.and_then(|thread| repair(task, thread, &revoked)).is_err() && task.is_alive() {
-                    let _ = signal_process(pid, libc::SIGKILL);
-                }
-            });
-            let _ = wait.recv();
-            match repair {
-                Ok(repair) => self.0.push((task, repair)),
-                Err(_) => drop(signal_process(pid, libc::SIGKILL)),
-            }
+    pub fn start(&self, member: &Member, repair: &Repair) -> bool {
+        if !repair.disarm && !repair.confine && repair.revoked.is_empty() {
+            return false;
         }
+        let mut threads = Task(member.pid).threads();
+        threads.retain(|&task| {
+            let is_needed = repair.confine
+                || (repair.disarm && has_capabilities(task))
+                || forbidden(task, &repair.revoked).next().is_some();
+            is_needed && task.is_alive() && self.assign(member.pid, task, repair.clone())
+        });
         // A thread that was in the middle of a fork must have its child by the next round.
-        for _ in 0..100 {
-            let mut seized = self.0.iter().filter(|(_, repair)| !repair.is_finished());
-            if !seized.any(|(task, _)| task.stat().is_ok_and(|stat| stat.state == 'R')) {
+        for _ in 0..MOST_PAUSES {
+            let is_running =
+                |task: &Task| self.0.lock().contains_key(task) && task.stat().is_ok_and(|it| it.state == 'R');
+            if !threads.iter().any(is_running) {
                 break;
             }
-            std::thread::sleep(Duration::from_micros(200));
+            std::thread::sleep(PAUSE);
         }
         !threads.is_empty()
     }
+
+    /// False if the thread was seized already.
+    fn assign(&self, pid: u32, task: Task, repair: Repair) -> bool {
+        let mut all = self.0.lock();
+        if let Some(pending) = all.get_mut(&task) {
+            pending.push(repair);
+            return false;
+        }
+        all.insert(task, vec![repair]);
+        drop(all);
+        let (repairs, (seized, wait)) = (self.clone(), std::sync::mpsc::channel::<()>());
+        let tracer = std::thread::Builder::new().spawn(move || {
+            let thread = seize(task);
+            drop(seized);
+            if thread.and_then(|thread| repairs.carry_out(task, thread.stop()?)).is_err() {
+                repairs.give_up(pid, task);
+            }
+        });
+        let _ = wait.recv();
+        tracer.inspect_err(|_| self.give_up(pid, task)).is_ok()
+    }
+
+    fn carry_out(&self, task: Task, thread: Stopped) -> Result<()> {
+        loop {
+            let mut all = self.0.lock();
+            let Some(repair) = all.get_mut(&task).and_then(Vec::pop) else {
+                all.remove(&task);
+                return thread.release();
+            };
+            drop(all);
+            repair.apply(task, &thread)?;
+        }
+    }
+
+    fn give_up(&self, pid: u32, task: Task) {
+        if task.is_alive() {
+            let _ = signal_process(pid, libc::SIGKILL);
+        }
+        self.0.lock().remove(&task);
+    }
 }
 
-/// Whether an earlier sweep's repair still has it.
-fn is_ours(task: Task, supervisor: &Supervisor) -> bool {
-    let tracer = task.status().and_then(|status| status.number("TracerPid", 10));
-    tracer.and_then(|tracer| Task(tracer as u32).pid()) == Ok(supervisor.family.supervisor)
+/// A worker may have it for a moment, or it may be on its way out.
+fn seize(task: Task) -> Result<Seized> {
+    for _ in 0..MOST_PAUSES {
+        match Seized::new(task) {
+            Err(Errno::PERM) if task.is_alive() => std::thread::sleep(PAUSE),
+            seized => return seized,
+        }
+    }
+    Err(Errno::PERM)
 }
 
 /// Those in a user namespace of its own give it no power outside.
@@ -85,22 +124,36 @@ fn forbidden(task: Task, revoked: &HashSet<Inode>) -> impl Iterator<Item = Held>
     held.into_iter().filter(move |held| revoked.contains(&held.id) && !reads_pipe(held))
 }
 
-fn repair(task: Task, thread: Seized, revoked: &HashSet<Inode>) -> Result<()> {
-    let thread = thread.stop()?;
-    if has_capabilities(task) {
-        drop_capabilities(&thread)?;
+impl Repair {
+    fn apply(&self, task: Task, thread: &Stopped) -> Result<()> {
+        if self.disarm && has_capabilities(task) {
+            drop_capabilities(thread)?;
+        }
+        for held in forbidden(task, &self.revoked) {
+            // The number stays taken, by something that can be neither read nor written.
+            let dead = thread.call(libc::SYS_epoll_create1, [libc::EPOLL_CLOEXEC as u64, 0, 0])?;
+            let cloexec = task.descriptor_info(held.number)?.number("flags", 8)? & libc::O_CLOEXEC as u64;
+            thread.call(libc::SYS_dup3, [dead, held.number as u64, cloexec])?;
+            thread.call(libc::SYS_close, [dead, 0, 0])?;
+        }
+        if self.confine {
+            confine(thread)?;
+        }
+        let has_failed =
+            (self.disarm && has_capabilities(task)) || forbidden(task, &self.revoked).next().is_some();
+        if has_failed { Err(Errno::PERM) } else { Ok(()) }
     }
-    for held in forbidden(task, revoked) {
-        // The number stays taken, by something that can be neither read nor written.
-        let dead = thread.call(libc::SYS_epoll_create1, [libc::EPOLL_CLOEXEC as u64, 0, 0])?;
-        let cloexec = task.descriptor_info(held.number)?.number("flags", 8)? & libc::O_CLOEXEC as u64;
-        thread.call(libc::SYS_dup3, [dead, held.number as u64, cloexec])?;
-        thread.call(libc::SYS_close, [dead, 0, 0])?;
+}
+
+fn confine(thread: &Stopped) -> Result<()> {
+    let attributes = landlock::SCOPE_ONLY.map(u64::to_ne_bytes).concat();
+    let create = |at| thread.call(libc::SYS_landlock_create_ruleset, [at, attributes.len() as u64, 0]);
+    let ruleset = thread.with_bytes(&attributes, create)?;
+    match thread.call(libc::SYS_landlock_restrict_self, [ruleset, 0, 0]) {
+        // It is in as many domains as there can be.
+        Ok(_) | Err(Errno::TOOBIG) => thread.call(libc::SYS_close, [ruleset, 0, 0]).map(drop),
+        Err(errno) => Err(errno),
     }
-    if has_capabilities(task) || forbidden(task, revoked).next().is_some() {
-        return Err(Errno::PERM);
-    }
-    thread.release()
 }
 
 /// For good: under `no_new_privs`, not even root gets them back at exec.
