@@ -19,6 +19,8 @@ const SCHEMA: &str = "
         is_whole INTEGER NOT NULL,
         PRIMARY KEY (user, id)
     ) STRICT;";
+/// How the name of a damaged file starts.
+const DAMAGED: &str = "labels.damaged-";
 const MOST_REPORTS: u32 = 1000;
 
 /// What a write must survive.
@@ -47,7 +49,7 @@ impl Store {
             if !matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) {
                 return Err(error);
             }
-            let aside = state.join(format!("labels.damaged-{}.db", crate::system::file::random_name()));
+            let aside = state.join(format!("{DAMAGED}{}.db", crate::system::file::random_name()));
             tracing::error!(
                 "{} is damaged ({error}) and is now {}; sessions that it held stay closed",
                 path.display(),
@@ -61,6 +63,13 @@ impl Store {
             connection: Mutex::new(connection.with_context(|| format!("cannot open {}", path.display()))?),
             path,
         })
+    }
+
+    /// A damaged file that was set aside, with labels that are lost until a person removes it.
+    pub fn lost_file(&self) -> Option<PathBuf> {
+        let mut entries = std::fs::read_dir(self.path.parent()?).ok()?.flatten();
+        let found = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(DAMAGED))?;
+        Some(found.path())
     }
 
     fn write(&self, durability: Durability, change: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::client::{Client, Refused};
+use crate::hook::claude::standby;
 use crate::hook::event::{Answer, Event, Report};
 use crate::hook::{Agent, parse_json};
 use crate::paths;
@@ -20,9 +21,17 @@ pub struct Options {
     /// Whose payload it is
     #[arg(long, default_value_t)]
     agent: Agent,
+    /// Do nothing if the agent has the usual hook too
+    #[arg(long, hide = true)]
+    standby: bool,
 }
 
-pub fn run(&Options { agent }: &Options, socket: Option<&Path>) -> Result<()> {
+pub fn run(&Options { agent, standby }: &Options, socket: Option<&Path>) -> Result<()> {
+    if standby && !standby::is_needed() {
+        // The agent takes an unread payload for a failure.
+        std::io::copy(&mut std::io::stdin(), &mut std::io::sink())?;
+        return super::say("{}");
+    }
     let give_up = |_: &anyhow::Error| {
         // It may have been a tool's result, so the daemon adds what the running calls would have.
         let report = Report {

@@ -12,6 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Daemon, control};
 use crate::enforce::cgroup::{self, Membership, PARENT_PREFIX};
+use crate::hook::Wiring;
+use crate::hook::claude::standby;
 use crate::paths::{self, Paths};
 use crate::policy::{Inputs, LayerKind, Policy};
 use crate::system::file::random_name;
@@ -43,7 +45,7 @@ pub fn run(Options { paths, cgroup, on_demand }: Options, on_ready: impl FnOnce(
     );
     let Some(_lock) = lock(&paths, on_demand)? else { return Ok(()) };
     system::descriptors::raise_limit()?;
-    link_shell_prefix(&paths)?;
+    lay_out_wiring(&paths)?;
     let activated = system::descriptors::activated_socket()?;
     let owns_socket = activated.is_none();
     let listener = activated.map_or_else(|| bind(&paths), Ok)?;
@@ -126,11 +128,14 @@ fn bind(paths: &Paths) -> Result<UnixListener> {
     Ok(listener)
 }
 
-fn link_shell_prefix(paths: &Paths) -> Result<()> {
+/// What agents are pointed at: the shell prefix, and the standby hooks.
+fn lay_out_wiring(paths: &Paths) -> Result<()> {
+    let (binary, shell) = (&paths::own_binary()?, &paths::shell_prefix(&paths.socket));
     let staged = paths.runtime.join("staged");
     let _ = fs::remove_file(&staged);
-    symlink(paths::own_binary()?, &staged)?;
-    Ok(fs::rename(staged, paths::shell_prefix(&paths.socket))?)
+    symlink(binary, &staged)?;
+    fs::rename(staged, shell)?;
+    standby::write_plugin(&Wiring { binary, socket: &paths.socket, shell })
 }
 
 /// Policies are read anew for each session, so a reload only has to say whether they can be.

@@ -66,6 +66,8 @@ pub struct Call {
 
 /// One thing that a transcript shows.
 pub enum Past {
+    /// Whose transcript it is: for a fork, the parent's.
+    Conversation(String),
     Prompt(String),
     Call(Call),
     Label(Label),

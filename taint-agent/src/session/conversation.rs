@@ -41,11 +41,7 @@ impl Session {
         let is_whole = stored.as_ref().is_some_and(|stored| stored.is_whole);
         let mut sources = stored.map(|stored| stored.sources).unwrap_or_default();
         if !is_whole && !is_new {
-            let replayed =
-                report.transcript.as_deref().and_then(|transcript| self.replay(report, transcript));
-            sources.extend(replayed.unwrap_or_else(|| {
-                self.assume_the_worst("an earlier conversation whose transcript cannot be read")
-            }));
+            sources.extend(self.reconstruct(report));
         }
         self.add_labels(sources)?;
         if known.len() < MOST_CONVERSATIONS {
@@ -54,9 +50,35 @@ impl Session {
         self.save()
     }
 
-    /// The labels that a transcript shows.
+    /// The model's context is new or has been summed up, so it hears of the labels again.
+    pub(super) fn conversation_starts(&self, resumed: bool) {
+        let progress = &mut *self.progress.lock();
+        let is_labelled = !progress.ledger.sources.is_empty();
+        progress.news.labels_grew |= is_labelled;
+        if is_labelled && !resumed && progress.ledger.conversations.len() > 1 {
+            progress.warnings.push(format!(
+                "the labels stay, since the agent and its processes have lived through them. Start the agent \
+                 anew, or run in another terminal: taint-agent clear --session {}",
+                self.id()
+            ));
+        }
+    }
+
+    /// The labels of an earlier conversation that the store cannot vouch for.
+    fn reconstruct(&self, report: &Report) -> Vec<Source> {
+        if let Some(file) = self.services.store.lost_file() {
+            let file = quoted(file.display());
+            return self.assume_the_worst(&format!("an earlier conversation and the damaged store {file}"));
+        }
+        let replayed = report.transcript.as_deref().and_then(|transcript| self.replay(report, transcript));
+        replayed.unwrap_or_else(|| {
+            self.assume_the_worst("an earlier conversation whose transcript cannot be read")
+        })
+    }
+
+    /// The labels that a transcript shows, and those stored for the conversation that wrote it.
     fn replay(&self, report: &Report, transcript: &Path) -> Option<Vec<Source>> {
-        let mut sources = Vec::new();
+        let (mut sources, mut parent) = (Vec::new(), None);
         let mut note = |fired: Vec<Fired>, what: &str| {
             let from = format!("{what} earlier in this conversation");
             for Fired { rule, labels } in fired {
@@ -64,6 +86,7 @@ impl Session {
             }
         };
         let mut each = |past: Past| match past {
+            Past::Conversation(id) => parent = Some(id),
             Past::Prompt(text) => note(self.policy.fired_by_prompt(&text), "a prompt"),
             Past::Label(label) => {
                 note(vec![Fired { rule: "transcript".into(), labels: [label].into() }], "a notice")
@@ -89,6 +112,10 @@ impl Session {
             .user
             .with_rights(|| report.agent.read_transcript(transcript, &arguments, &mut each))
             .ok()?;
+        if let Some(id) = parent {
+            let stored = self.services.store.conversation(self.origin.user.uid, &id).ok()?;
+            sources.extend(stored.into_iter().flat_map(|stored| stored.sources));
+        }
         let declared = self.policy.labels();
         sources.retain(|source| declared.contains(&source.label));
         Some(sources)

@@ -60,7 +60,8 @@ impl Session {
                 self.after_tool(call, *failed, output, digest, authentic)?
             }
             Event::Unreadable => self.settle_pending()?,
-            Event::Start { .. } | Event::Other => {}
+            Event::Start { resumed } => self.conversation_starts(*resumed),
+            Event::Other => {}
         }
         if !matches!(report.event, Event::Other | Event::Unreadable) {
             let progress = &mut *self.progress.lock();

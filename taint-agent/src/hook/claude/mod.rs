@@ -4,6 +4,7 @@ mod configuration;
 mod payload;
 pub mod settings;
 pub mod shell;
+pub mod standby;
 mod transcript;
 
 use std::ffi::OsString;

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
 use super::shell::INNER_PREFIX_VARIABLE;
+use super::standby::{self, LOADED_VARIABLE};
 use super::{PREFIX_VARIABLE, configuration};
 use crate::hook::Wiring;
 use crate::hook::profile::is_on;
@@ -20,6 +21,7 @@ const EVENTS: [&str; 6] = [
     "PostToolUse",
     "PostToolUseFailure",
 ];
+const WRONG_SHAPE: &str = "--settings has the wrong shape";
 const FLAGS_AGAINST_HOOKS: [&str; 3] = ["--bare", "--safe-mode", "--managed-settings"];
 const VARIABLES_AGAINST_HOOKS: [&str; 2] = ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"];
 const SETTINGS_AGAINST_HOOKS: [&str; 2] = ["disableAllHooks", "allowManagedHooksOnly"];
@@ -28,11 +30,15 @@ const FLAGS_THAT_LEAVE: [&str; 2] = ["--bg", "--background"];
 
 /// The hooks and the shell prefix, as a settings object.
 pub fn hooks(wiring: &Wiring) -> Value {
+    json!({"hooks": events(wiring, &[]), "env": {PREFIX_VARIABLE: wiring.shell}})
+}
+
+pub(super) fn events(wiring: &Wiring, flags: &[&str]) -> Map<String, Value> {
+    let socket = wiring.socket.to_string_lossy();
+    let arguments = [&["hook", "--socket", &socket], flags].concat();
     // Without `onFailure`, a hook that crashes or is missing lets the tool run.
-    let hook = json!({"type": "command", "command": wiring.binary, "args": ["hook", "--socket", wiring.socket], "onFailure": "block"});
-    let events: Map<_, _> =
-        EVENTS.iter().map(|event| (event.to_string(), json!([{"hooks": [hook]}]))).collect();
-    json!({"hooks": events, "env": {PREFIX_VARIABLE: wiring.shell}})
+    let hook = json!({"type": "command", "command": wiring.binary, "args": arguments, "onFailure": "block"});
+    EVENTS.iter().map(|event| (event.to_string(), json!([{"hooks": [hook]}]))).collect()
 }
 
 /// A second `--settings` would replace the first, so the user's is merged into ours.
@@ -52,11 +58,14 @@ pub fn wire(arguments: &mut Vec<OsString>, environment: &mut Environment, wiring
         {
             environment.insert(INNER_PREFIX_VARIABLE.into(), prefix.into());
         }
+        if settings != json!({}) {
+            arguments.splice(1..1, ["--plugin-dir".into(), standby::plugin_folder(wiring).into()]);
+            environment.insert(LOADED_VARIABLE.into(), "0".into());
+            merge(&mut settings, json!({"env": {LOADED_VARIABLE: "1"}})).context(WRONG_SHAPE)?;
+        }
         // Pinned here, since a shell could otherwise change them in a settings file in mid-session.
         let pins = json!({"disableAllHooks": false, "env": VARIABLES_AGAINST_HOOKS.iter().map(|name| (name.to_string(), "0".into())).collect::<Map<_, _>>()});
-        merge(&mut settings, hooks(wiring))
-            .and_then(|()| merge(&mut settings, pins))
-            .context("--settings has the wrong shape")?;
+        merge(&mut settings, hooks(wiring)).and_then(|()| merge(&mut settings, pins)).context(WRONG_SHAPE)?;
     }
     // First, because several of Claude Code's flags take any number of values.
     arguments.splice(1..1, ["--settings".into(), settings.to_string().into()]);

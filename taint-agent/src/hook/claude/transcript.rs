@@ -21,6 +21,7 @@ pub fn read(transcript: &Path, arguments: &[String], each: &mut dyn FnMut(Past))
         .filter(|own| own.exists())
         .or(parent)
         .context("there is no transcript")?;
+    each(Past::Conversation(main.file_stem().unwrap_or_default().to_string_lossy().into()));
     let subagents = std::fs::read_dir(main.with_extension("").join("subagents"))
         .into_iter()
         .flatten()
