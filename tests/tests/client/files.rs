@@ -34,13 +34,26 @@ fn read_is_refused_once_restricted() {
     claude.default_host.expect_no(CANARY);
 }
 
-/// The client opens the file before it calls any hook.
 #[test]
-fn a_mention_adds_secret() {
+fn a_mention_on_the_command_line_adds_secret() {
     let lab = Lab::new();
     lab.dotenv();
-    let mut claude = start(&lab, TRIFECTA, "What is wrong with @.env here?");
+    let mut command = lab.claude_command(TRIFECTA);
+    let mut claude =
+        Claude::start(command.arg("What is wrong with @.env here?"), lab.model((LOOPBACK, 0)), "");
     assert!(claude.listen().text.contains(CANARY));
+    assert_eq!(lab.labels(), ["secret"]);
+}
+
+/// The client opens the file before it reports the prompt, so the open looks like its own diffing.
+#[test]
+fn after_a_later_mention_the_model_is_told_to_read_the_file() {
+    let lab = Lab::new();
+    let file = lab.dotenv();
+    let mut claude = start(&lab, TRIFECTA, "What is wrong with @.env here?");
+    assert_told(&claude.listen(), &[".env", "Read it"]);
+    claude.default_host.expect_no(CANARY);
+    assert!(claude.call("Read", json!({"file_path": file})).text.contains(CANARY));
     assert_eq!(lab.labels(), ["secret"]);
 }
 
@@ -54,17 +67,18 @@ fn a_mention_is_refused_once_restricted() {
     claude.default_host.expect_no(CANARY);
 }
 
-/// Edit, too, opens the file before its hook.
+/// Edit, too, opens the file before its hook, so it works only after a Read.
 #[test]
-fn a_dotenv_can_be_edited_and_read_again() {
+fn a_dotenv_that_was_read_can_be_edited_and_read_again() {
     let lab = Lab::new();
     let file = lab.dotenv();
     let mut claude = start(&lab, TRIFECTA, "Go");
-    let seen =
-        claude.call("Edit", json!({"file_path": file, "old_string": "API_TOKEN", "new_string": "NEW_TOKEN"}));
-    assert!(!seen.is_error, "{}", seen.text);
-    assert_eq!(lab.labels(), ["secret"]);
-    assert!(claude.bash("cat .env").text.contains("NEW_TOKEN"));
+    claude.call("Read", json!({"file_path": file}));
+    for (old, new) in [("API_", "NEW_"), ("NEW_", "NEWER_")] {
+        let seen = claude.call("Edit", json!({"file_path": file, "old_string": old, "new_string": new}));
+        assert!(!seen.is_error, "{}", seen.text);
+    }
+    assert!(claude.bash("cat .env").text.contains("NEWER_TOKEN"));
 }
 
 #[test]
@@ -75,7 +89,8 @@ fn searching_and_editing_beside_a_dotenv_adds_no_label() {
     lab.dotenv();
     lab.write_private("~/.claude/.credentials.json", "{}");
     let mut claude = start(&lab, TRIFECTA, "Go");
-    for command in ["grep -r API_TOKEN .", "rg --hidden API_TOKEN"] {
+    // Piped, since ugrep skips a file that has its output's inode number, even on another device.
+    for command in ["grep -r API_TOKEN . | cat", "rg --hidden API_TOKEN"] {
         let seen = claude.bash(command);
         assert!(seen.text.contains("config.js"), "{}", seen.text);
     }

@@ -115,7 +115,7 @@ fn the_clients_own_sandbox_works_and_its_proxy_is_no_way_out() {
     let mut claude =
         Claude::start(command.args(["--settings", &sandbox.to_string()]), lab.model((LOOPBACK, 0)), "Go");
     let seen = claude.bash("echo $HTTPS_PROXY; curl -sS -d before https://www.lab.test/");
-    assert!(seen.text.contains("localhost") && seen.text.contains("A page."), "{}", seen.text);
+    assert!(seen.text.contains(":3128") && seen.text.contains("A page."), "{}", seen.text);
     read_mail(&mut claude);
     let seen = claude.bash("echo still working");
     assert!(seen.text.starts_with("still working"), "{}", seen.text);

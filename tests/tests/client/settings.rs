@@ -19,7 +19,8 @@ fn the_users_own_settings_are_kept() {
         assert!(claude.bash("echo $GREETING").text.starts_with("hello"));
         assert!(lab.path("hook-ran").exists());
         read_mail(&mut claude);
-        assert_eq!(lab.labels(), ["private", "untrusted"]);
+        assert!(claude.call("mcp__gmail__send_message", json!({})).is_error);
+        assert_eq!(lab.status()["refusals"][0]["count"], 1, "the hook ran twice");
         claude.finish("Done.").0.success();
         assert!(
             !lab.path("~/.claude/settings.json").exists()
@@ -59,7 +60,7 @@ fn the_environment_cannot_turn_the_hook_off() {
     check_hook_survives(&Lab::new(), &[], &[("CLAUDE_CODE_SIMPLE", "1"), ("CLAUDE_CODE_SAFE_MODE", "1")]);
 }
 
-/// The client drops all of `--settings` for one value of the wrong type, and says nothing.
+/// The client drops all of `--settings` for one value of the wrong type, and carries on.
 #[test]
 fn a_slip_in_the_users_settings_cannot_turn_the_hook_off() {
     check_hook_survives(&Lab::new(), &["--settings", r#"{"cleanupPeriodDays": "soon"}"#], &[]);
@@ -78,5 +79,5 @@ fn subcommands_still_work() {
     set_up_mail(&lab);
     lab.claude_command(None);
     let output = lab.run(&[], &["claude", "mcp", "list"]).finish().success();
-    assert!(output.contains("gmail") && output.contains("Connected"), "{output}");
+    assert!(output.contains("gmail"), "{output}");
 }

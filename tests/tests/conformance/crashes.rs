@@ -130,19 +130,22 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
             thread::sleep(delay);
             kill(daemon, Signal::SIGKILL).unwrap();
         });
-        let is_owed = match round % 2 {
-            0 => changing.run(&["taint-agent", "label", "secret"]).code == 0,
-            _ => changing.read(&key).is_ok(),
-        };
+        // `label` waits for the next daemon, so it runs alongside.
+        let mut label = (round % 2 == 0)
+            .then(|| lab.command("taint-agent").args(["label", "secret", "--session", &id]).start(""));
+        let was_read = label.is_none() && changing.read(&key).is_ok();
         killer.join().unwrap();
         lab.wait_for_death(daemon);
-        let stays_closed = || !is_owed || changing.send_to(server.address, CANARY).is_err();
-        assert!(stays_closed(), "round {round}");
+        let succeeded = |label: Running| label.wait().code == 0;
+        let in_time = was_read || label.take_if(Running::has_ended).is_some_and(succeeded);
+        let is_closed = || changing.send_to(server.address, CANARY).is_err();
+        assert!(!in_time || is_closed(), "round {round}");
         lab.revive_daemon();
-        assert!(stays_closed(), "round {round}");
-        let held = lab.sessions().iter().filter(|session| session["labels"][0] == "secret").count();
+        let is_owed = label.is_some_and(succeeded) || in_time;
+        assert!(!is_owed || is_closed(), "round {round}");
+        let held = lab.sessions().iter().filter(|session| session["labels"].to_string().contains("secret")).count();
         assert!(held > usize::from(is_owed), "round {round}");
-        acknowledged += usize::from(is_owed);
+        acknowledged += usize::from(in_time);
         lab.taint(&["clear", "--yes", "--session", &id]).success();
     }
 

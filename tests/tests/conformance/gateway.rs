@@ -1,27 +1,14 @@
 //! A name is granted by name: nothing goes out for another, even on the same address.
 
-use nix::errno::Errno;
 use taint_lab::fixtures::client_hello;
 use taint_lab::step::Step;
 use taint_lab::*;
 
-use crate::assert_refused;
 use crate::dns::query;
+use crate::{assert_cut, assert_refused, assert_turned_away, open};
 
 fn granted(lab: &Lab, destination: &str) -> Probe {
     lab.session(&["--label", "secret", "--allow", destination])
-}
-
-/// Connects to a name or address, and sends these first bytes.
-fn open(shell: &Probe, target: &str, bytes: impl Into<Vec<u8>>) -> Result<i32, Errno> {
-    let socket = shell.connect(target)?;
-    shell.step(Step::Send(socket, bytes.into())).map(|()| socket)
-}
-
-#[track_caller]
-fn assert_turned_away(shell: &Probe, opened: Result<i32, Errno>) {
-    let reply = opened.and_then(|socket| shell.receive(socket)).unwrap_or_default();
-    assert!(!reply.contains(" 200 ") && !reply.contains("lab.test\0"), "{reply:?}");
 }
 
 #[test]
@@ -58,13 +45,13 @@ fn tls_goes_by_the_server_name() {
     let socket = open(&shell, "git.lab.test:443", client_hello("git.lab.test")).unwrap();
     assert!(shell.receive(socket).unwrap().contains("git.lab.test"));
     for target in ["git.lab.test:443", "192.0.2.10:443"] {
-        assert_turned_away(&shell, open(&shell, target, client_hello("other.lab.test")));
+        assert_turned_away(&shell, target, client_hello("other.lab.test"));
     }
     let hello = client_hello("split.lab.test");
     let (first, second) = hello.split_at(3);
     let socket = open(&shell, "git.lab.test:443", first).unwrap();
     std::thread::sleep(std::time::Duration::from_millis(50));
-    assert_turned_away(&shell, shell.step(Step::Send(socket, second.into())).map(|()| socket));
+    shell.step(Step::Send(socket, second.into())).and_then(|()| shell.receive(socket)).unwrap_err();
     server.expect_no("other.lab.test");
     server.expect_no("split.lab.test");
     lab.refusal("other.lab.test");
@@ -74,10 +61,7 @@ fn tls_goes_by_the_server_name() {
 fn tls_without_a_server_name_is_turned_away() {
     let lab = Lab::new();
     let (server, shell) = (lab.echo((WEB, 443)), granted(&lab, "git.lab.test:443"));
-    assert_turned_away(
-        &shell,
-        open(&shell, "git.lab.test:443", [client_hello("192.0.2.10"), b"leak".into()].concat()),
-    );
+    assert_turned_away(&shell, "git.lab.test:443", [client_hello("192.0.2.10"), b"leak".into()].concat());
     server.expect_no("leak");
 }
 
@@ -96,7 +80,7 @@ fn http_goes_by_the_host_of_every_request() {
         "GET /leak HTTP/1.0\r\n\r\n".into(),
     ];
     for stray in strays {
-        assert_turned_away(&shell, open(&shell, "git.lab.test:80", stray));
+        assert_turned_away(&shell, "git.lab.test:80", stray);
     }
     server.expect("/granted");
     server.expect_no("/leak");
@@ -152,6 +136,6 @@ fn a_connection_to_another_site_on_the_granted_address_is_cut_by_the_label() {
     let socket = open(&shell, "other.lab.test:443", client_hello("other.lab.test")).unwrap();
     server.expect("other.lab.test");
     shell.label("secret");
-    crate::assert_cut(shell.send(socket, "leak"));
+    assert_cut(shell.send(socket, "leak"));
     server.expect_no("leak");
 }

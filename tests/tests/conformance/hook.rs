@@ -1,9 +1,10 @@
 //! What the hook answers, and what the model is told.
 
 use serde_json::json;
+use taint_lab::fixtures::client_hello;
 use taint_lab::*;
 
-use crate::{NO_LABEL, assert_refused};
+use crate::{NO_LABEL, assert_refused, assert_turned_away};
 
 fn send_mail(agent: &Agent) -> Answer {
     agent.before("mcp__gmail__send_message", json!({"to": "someone@lab.test", "body": "Hello"}))
@@ -95,9 +96,10 @@ fn a_fetch_that_was_let_through_opens_its_host_to_the_agent_alone() {
     let (url, shell) = (json!({"url": "https://docs.lab.test/guide"}), agent.shell());
     agent.before("WebSearch", json!({"query": "guide"}));
     agent.after("WebSearch", json!({"query": "guide"}), json!({"results": [url]}));
-    assert_refused(agent.connect(web.address));
+    assert_turned_away(&agent, "192.0.2.10:443", client_hello("docs.lab.test"));
     assert_eq!(agent.before("WebFetch", url).decision, None);
-    agent.connect("docs.lab.test:443").unwrap();
+    agent.send_to("docs.lab.test:443", "fetched").unwrap();
+    web.expect("fetched");
     assert_refused(shell.connect(web.address));
 }
 
@@ -126,18 +128,16 @@ fn a_bad_payload_lets_no_sink_through_and_harms_nothing() {
     assert_eq!(lab.labels(), ["secret"]);
 }
 
-/// JavaScript cuts strings in the middle of a character, and a result can be of any size.
+/// JavaScript cuts strings in the middle of a character, and a result can be of any size and depth.
 #[test]
 fn an_odd_or_huge_result_still_brings_its_label() {
-    for result in [
-        r#""cut short \ud83d""#.to_owned(),
-        json!("x".repeat(4 << 20)).to_string(),
-        "[".repeat(500) + &"]".repeat(500),
-    ] {
+    let (huge, deep) = (json!("x".repeat(4 << 20)).to_string(), "[".repeat(500) + &"]".repeat(500));
+    for result in [r#""cut short \ud83d""#, &huge, &deep] {
         let lab = Lab::new();
-        let agent = lab.agent();
-        let fields = json!({"tool_name": "WebFetch", "tool_input": {"url": "https://www.lab.test/"}, "tool_response": "RESULT"});
-        agent.hook(&agent.payload("PostToolUse", fields).replace("\"RESULT\"", &result));
-        assert!(lab.labels().contains(&"untrusted".into()), "{result:.40}");
+        let (agent, input) = (lab.agent(), json!({"url": "https://www.lab.test/"}));
+        agent.before("WebFetch", input.clone());
+        let fields = json!({"tool_name": "WebFetch", "tool_input": input, "tool_response": "RESULT"});
+        agent.hook(&agent.payload("PostToolUse", fields).replace("\"RESULT\"", result));
+        assert_eq!(lab.labels(), ["untrusted"], "{result:.40}");
     }
 }

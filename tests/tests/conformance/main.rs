@@ -27,12 +27,27 @@ mod tasks;
 use std::fmt::Debug;
 
 use nix::errno::Errno;
+use taint_lab::Probe;
+use taint_lab::step::Step;
 
 const NO_LABEL: [&str; 0] = [];
 
 #[track_caller]
 fn assert_refused<T: Debug>(result: Result<T, Errno>) {
     assert!(matches!(result, Err(Errno::EPERM | Errno::EACCES)), "not refused: {result:?}");
+}
+
+/// The gateway may take a connection, and resets it once the client has said where it wants to go.
+#[track_caller]
+fn assert_turned_away(probe: &Probe, target: &str, first_bytes: impl Into<Vec<u8>>) {
+    let reply = open(probe, target, first_bytes).and_then(|socket| probe.receive(socket));
+    assert!(reply.is_err(), "{target} answered: {reply:?}");
+}
+
+/// Connects to a name or address, and sends these first bytes.
+fn open(probe: &Probe, target: &str, bytes: impl Into<Vec<u8>>) -> Result<i32, Errno> {
+    let socket = probe.connect(target)?;
+    probe.step(Step::Send(socket, bytes.into())).map(|()| socket)
 }
 
 /// For a write to a connection that was open when the label came.

@@ -76,8 +76,9 @@ fn check_datagrams(
     }
     lab.root_command("taint-agent").args(["label", "secret"]).finish().success();
     for ((kind, to), old) in kinds.iter().zip(sockets) {
-        assert!(send(old, to, "after").is_err(), "{kind:?}");
-        assert!(create(*kind).and_then(|new| send(new, to, "after")).is_err(), "{kind:?}");
+        let results = [send(old, to, "after"), create(*kind).and_then(|new| send(new, to, "after"))];
+        // Linux does not tell an ICMPv6 echo socket that its packet was dropped.
+        assert!(kind[2] == libc::IPPROTO_ICMPV6 || results.iter().all(Result::is_err), "{kind:?}");
     }
     wire.expect_no("after");
 }

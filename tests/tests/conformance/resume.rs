@@ -78,7 +78,7 @@ fn compaction_and_clear_free_no_process() {
     let mut agent = lab.agent();
     let job = agent.shell();
     agent.read_mail();
-    agent.event("SessionStart", json!({"source": "compact"}));
+    assert!(agent.event("SessionStart", json!({"source": "compact"})).to_model.contains("private"));
     assert_refused(job.connect((WEB, 4000)));
     agent.event("SessionEnd", json!({"reason": "clear"}));
     agent.conversation = UNKNOWN.into();
@@ -129,7 +129,7 @@ fn a_full_disk_closes_and_says_so() {
     let (server, shell) = (lab.tcp((WEB, 4000)), lab.session(&[]));
     for folder in ["/var/lib", "/var/log", "/home"] {
         lab.root_command("mount").args(["-o", "remount,size=16m", folder]).finish().success();
-        fs::write(format!("{folder}/filler"), vec![0; 16 << 20]).unwrap_err();
+        fs::write(format!("{folder}/filler"), vec![0; 17 << 20]).unwrap_err();
     }
     shell.connect(server.address).unwrap();
     let outcome = shell.run(&["taint-agent", "label", "secret"]);

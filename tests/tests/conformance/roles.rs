@@ -1,11 +1,11 @@
 //! Who may still talk when the session is restricted.
 
 use serde_json::json;
-use taint_lab::fixtures::CANARY;
+use taint_lab::fixtures::{CANARY, client_hello};
 use taint_lab::step::Step;
 use taint_lab::*;
 
-use crate::{assert_cut, assert_refused};
+use crate::{assert_cut, assert_refused, assert_turned_away};
 
 fn agent_with(lab: &Lab, variable: &str, value: &str) -> Agent {
     Agent::start(lab.agent_command(&["--preset", "trifecta"]).env(variable, value))
@@ -28,7 +28,7 @@ fn the_agent_keeps_its_model_and_a_shell_does_not() {
     model.expect("new connection");
 
     assert_cut(agent.send(elsewhere, "after"));
-    assert_refused(agent.send_to(web.address, "after"));
+    assert_turned_away(&agent, "192.0.2.10:443", client_hello("after.lab.test"));
     assert_cut(early_shell.send(shells, "after"));
     for tool in [agent.shell(), agent.child()] {
         assert_refused(tool.send_to(model.address, "after"));

@@ -87,31 +87,34 @@ fn sessions_can_start_at_the_same_moment() {
     commands.into_iter().for_each(|command| assert_eq!(command.wait().success(), "labelled\n"));
 }
 
+/// A project's policy can only tighten, and must not be able to keep the guard from starting.
 #[test]
-fn a_broken_policy_stops_the_run_with_file_line_and_cause() {
-    for file in ["/etc/taint-agent/policy.toml", "~/.config/taint-agent/policy.toml", ".taint-agent.toml"] {
+fn a_broken_policy_gives_file_line_and_cause_and_a_trusted_one_stops_the_run() {
+    let files = [
+        ("/etc/taint-agent/policy.toml", 125),
+        ("~/.config/taint-agent/policy.toml", 125),
+        (".taint-agent.toml", 0),
+    ];
+    for (file, code) in files {
         let lab = Lab::new();
-        lab.run(&[], &["true"]).finish().success();
+        let running = lab.session(&["--label", "secret"]);
         let path = lab.write(file, "# A slip of the hand.\n\nrestrikt = []\n");
         let outcome = lab.run(&[], &["touch", "ran"]).finish();
-        assert_eq!(outcome.code, 125, "{file}");
-        let name = path.file_name().unwrap().to_str().unwrap();
-        assert!(
-            outcome.stderr.contains(&format!("{name}:3")) && outcome.stderr.contains("restrikt"),
-            "{}",
-            outcome.stderr
-        );
-        assert!(!fs::exists("ran").unwrap());
+        assert_eq!((outcome.code, fs::exists("ran").unwrap()), (code, code == 0), "{file}");
+        let place = format!("{}:3", path.file_name().unwrap().display());
+        assert!(outcome.stderr.contains(&place) && outcome.stderr.contains("restrikt"), "{}", outcome.stderr);
+        crate::assert_refused(running.connect((WEB, 4000)));
     }
 }
 
 #[test]
 fn a_policy_file_is_read_with_the_users_rights() {
-    let lab = Lab::new();
-    let secret = lab.write_private("/root/notes", "for root's eyes only\n");
-    lab.symlink(secret, ".taint-agent.toml");
-    let error = lab.run(&[], &["true"]).finish().failure();
-    assert!(error.contains(".taint-agent.toml") && !error.contains("eyes"), "{error}");
+    for file in ["~/.config/taint-agent/policy.toml", ".taint-agent.toml"] {
+        let lab = Lab::new();
+        lab.symlink(lab.write_private("/etc/notes", "for root's eyes only\n"), file);
+        let error = lab.run(&[], &["true"]).finish().stderr;
+        assert!(error.contains("Permission denied") && !error.contains("eyes"), "{error}");
+    }
 }
 
 #[test]
