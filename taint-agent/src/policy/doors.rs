@@ -151,11 +151,11 @@ impl Doors {
     }
 }
 
-/// `Path::starts_with` for tidy paths, several times faster: it runs on every write.
+/// `Path::starts_with` for tidy paths. It ignores case, as folders shared from Windows and macOS do.
 fn within(path: &Path, tree: &Path) -> bool {
     let tree = tree.as_os_str().as_bytes();
     let tree = tree.strip_suffix(b"/").unwrap_or(tree);
-    matches!(path.as_os_str().as_bytes().strip_prefix(tree), Some([] | [b'/', ..]))
+    matches!(path.as_os_str().as_bytes().split_at_checked(tree.len()), Some((start, [] | [b'/', ..])) if start.eq_ignore_ascii_case(tree))
 }
 
 fn starts_with_any(name: &Path, prefixes: &[PathBuf]) -> bool {

@@ -19,7 +19,8 @@ enum Part {
 }
 
 fn part(path: &Path) -> Part {
-    let names: Vec<&[u8]> = path.iter().map(OsStrExt::as_bytes).collect();
+    let path = path.as_os_str().as_bytes().to_ascii_lowercase();
+    let names: Vec<&[u8]> = path.split(|&byte| byte == b'/').collect();
     let Some(root) = names.iter().rposition(|name| *name == b".git") else {
         return Part::Other;
     };
@@ -51,7 +52,7 @@ pub(super) fn judge(repository: &Path, path: &Path, change: Change) -> Passage {
         (Part::Settings | Part::Root | Part::HookFolder, Change::SetMode) => false,
         (_, Change::Move | Change::Plant) if within(repository, path) => true,
         // As a file, `.git` names the real folder.
-        (Part::Root, _) if path == repository => change != Change::MakeFolder,
+        (Part::Root, _) if within(repository, path) => change != Change::MakeFolder,
         (Part::Root, _) => change == Change::Plant,
         (Part::HookFolder, Change::MakeFolder | Change::Write) | (Part::Other, _) => false,
         (_, Change::Remove) => own,

@@ -66,6 +66,8 @@ fn git_works_but_gets_no_hooks() {
         ("/home/u/app/.git/modules/a/b/hooks/pre-push", Replace, Closed),
         ("/home/u/app/.git/modules/a/config", Replace, GitSettings),
         ("/home/u/app/.git/modules/a/HEAD", Replace, Open),
+        ("/home/u/app/.GIT/Hooks/pre-push", Write, Closed),
+        ("/home/u/app/.git/config", SetMode, Open),
         ("/tmp/clone/.git", Plant, Closed),
         ("/tmp/clone/.git/hooks", Plant, Closed),
         ("/tmp/clone/.git/config", Write, Closed),

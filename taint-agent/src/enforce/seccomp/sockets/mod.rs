@@ -13,6 +13,7 @@ pub mod unix;
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::fs::FileType;
@@ -30,12 +31,16 @@ use crate::policy::Role;
 /// The tables below forget all when they reach this size. They only save work, or name a resolver.
 const MOST_REMEMBERED: usize = 1 << 16;
 
+const SEARCH_AGAIN: Duration = Duration::from_millis(500);
+
 pub struct Sockets {
     /// Present where a container forbids borrowing a descriptor.
     pub copies: Option<Copies>,
     namespace: Option<[u8; 8]>,
     /// Whose each socket is, by inode.
     owners: Mutex<HashMap<u64, Role>>,
+    /// When each was last searched for in vain. A process that keeps knocking should not cost a search each time.
+    unowned: Mutex<HashMap<u64, Instant>>,
     /// The name server that each redirected socket believes it talks to.
     resolvers: Mutex<HashMap<u64, SocketAddr>>,
     /// Sockets that the cgroup's programs may never have seen, because they may have come from outside.
@@ -125,6 +130,7 @@ impl Sockets {
             copies: (!can_borrow).then(Copies::default),
             namespace: option(sample.as_fd(), libc::SO_NETNS_COOKIE).ok(),
             owners: Mutex::default(),
+            unowned: Mutex::default(),
             resolvers: Mutex::default(),
             strays: Mutex::default(),
         })
@@ -152,12 +158,18 @@ impl Sockets {
         if let Some(&role) = self.owners.lock().get(&inode) {
             return Some(role);
         }
+        if self.unowned.lock().get(&inode).is_some_and(|searched| searched.elapsed() < SEARCH_AGAIN) {
+            return None;
+        }
         let holds =
             |task: Task| task.descriptors().iter().any(|it| it.kind == FileType::Socket && it.id.1 == inode);
         let holders = family.census().0.into_iter().filter(|member| holds(member.task()));
-        let role = holders.map(|member| member.owner()).min_by_key(|&role| role == Role::Tool)?;
-        self.set_owner(inode, role);
-        Some(role)
+        let role = holders.map(|member| member.owner()).min_by_key(|&role| role == Role::Tool);
+        match role {
+            Some(role) => self.set_owner(inode, role),
+            None => remember(&mut self.unowned.lock(), inode, Instant::now()),
+        }
+        role
     }
 
     /// Whether a process in `role` may talk to whoever holds the socket.
