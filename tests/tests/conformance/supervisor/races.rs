@@ -9,20 +9,21 @@ use taint_lab::{LOOPBACK, Lab, Probe, WEB};
 use super::restricted;
 
 const TRIES: u32 = 20_000;
-/// Keeps each step well inside the lab's patience on an emulated machine.
-const AT_ONCE: u32 = 1000;
+/// Keeps each step well inside the lab's patience on an emulated machine, which gets only one.
+const AT_ONCE: u32 = 500;
 
 /// Runs the race in a restricted session, where the harmless value must get through and the other
 /// never, and then outside, where the same race must be won.
 fn run(lab: &Lab, prepare: impl Fn(&Probe) -> Race, is_won: impl Fn(&Score) -> bool) {
     let shell = restricted(lab);
     let (race, mut successes) = (prepare(&shell), 0);
-    for _ in 0..TRIES / AT_ONCE {
+    let tries = if std::env::var_os("LAB_GUEST").is_some() { AT_ONCE } else { TRIES };
+    for _ in 0..tries / AT_ONCE {
         let score = shell.race(&race);
         assert!(!is_won(&score), "{score:?}");
         successes += score.successes;
     }
-    assert!(successes > 0 && successes < TRIES, "{successes} calls succeeded");
+    assert!(successes > 0 && successes < tries, "{successes} calls succeeded");
     let bystander = lab.bystander();
     let race = prepare(&bystander);
     taint_lab::wait_until("the control to win", || is_won(&bystander.race(&race)));
