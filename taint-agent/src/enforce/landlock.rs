@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result, ensure};
-use nix::errno::Errno;
+use rustix::io::Errno;
+
+use super::seccomp::check;
 
 const ASK_VERSION: usize = 1;
 const MAKE_BLOCK_DEVICE: u64 = 1 << 11;
@@ -43,12 +45,8 @@ pub fn enter() -> Result<()> {
     ensure!(version() >= 2, "this needs Landlock from Linux 5.19 or later, named in the kernel's lsm= list");
     let (by_scope, files) = (has_scopes(), MAKE_BLOCK_DEVICE | MOVE_BETWEEN_FOLDERS);
     let attributes = if by_scope { SCOPE_ONLY } else { [files, 0, 0] };
-    // SAFETY: the kernel reads `attributes` for its size, and returns a new descriptor.
-    let ruleset = unsafe {
-        let size = size_of_val(&attributes);
-        let made = libc::syscall(libc::SYS_landlock_create_ruleset, &raw const attributes, size, 0usize);
-        OwnedFd::from_raw_fd(Errno::result(made).context("cannot create a Landlock ruleset")? as i32)
-    };
+    let ruleset =
+        create(&attributes.map(u64::to_ne_bytes).concat()).context("cannot create a Landlock ruleset")?;
     if !by_scope {
         let root = File::open("/")?;
         let rule = PathRule { allowed: files, folder: root.as_raw_fd() };
@@ -62,10 +60,23 @@ pub fn enter() -> Result<()> {
                 0usize,
             )
         };
-        Errno::result(added).context("cannot add a Landlock rule")?;
+        check(added).context("cannot add a Landlock rule")?;
     }
+    restrict(ruleset.as_fd()).context("cannot enter a Landlock domain")
+}
+
+pub fn create(attributes: &[u8]) -> Result<OwnedFd, Errno> {
+    // SAFETY: the kernel reads no more than the slice's length, and returns a new descriptor.
+    unsafe {
+        let made =
+            libc::syscall(libc::SYS_landlock_create_ruleset, attributes.as_ptr(), attributes.len(), 0usize);
+        Ok(OwnedFd::from_raw_fd(check(made)? as i32))
+    }
+}
+
+/// Affects the calling thread, and what it starts.
+pub fn restrict(ruleset: BorrowedFd) -> Result<(), Errno> {
     rustix::thread::set_no_new_privs(true)?;
     // SAFETY: the call takes no pointer.
-    let entered = unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0usize) };
-    Errno::result(entered).map(drop).context("cannot enter a Landlock domain")
+    check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0usize) }).map(drop)
 }

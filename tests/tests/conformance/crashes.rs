@@ -143,7 +143,8 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
         lab.revive_daemon();
         let is_owed = label.is_some_and(succeeded) || in_time;
         assert!(!is_owed || is_closed(), "round {round}");
-        let held = lab.sessions().iter().filter(|session| session["labels"].to_string().contains("secret")).count();
+        let held =
+            lab.sessions().iter().filter(|session| session["labels"].to_string().contains("secret")).count();
         assert!(held > usize::from(is_owed), "round {round}");
         acknowledged += usize::from(in_time);
         lab.taint(&["clear", "--yes", "--session", &id]).success();

@@ -114,6 +114,17 @@ impl Call<'_> {
         }
     }
 
+    /// Makes a call for the caller, under any rules that it has put on itself.
+    pub fn act<T: Send>(&self, operation: impl FnOnce() -> Result<T, Errno> + Send) -> Outcome<T> {
+        self.supervisor.domains.within(self.task, || Ok(operation()?))
+    }
+
+    /// The same for a call that may block.
+    pub fn act_blocking<T: Send>(&self, operation: impl FnOnce() -> Result<T, Errno> + Send) -> Outcome<T> {
+        let &Self { supervisor, id, task, .. } = self;
+        supervisor.domains.within(task, || supervisor.waits.run(id, task, operation))
+    }
+
     /// Runs a call that may block, until a signal for the caller or stricter orders end it.
     pub fn blocking<T>(&self, operation: impl FnOnce() -> Result<T, Errno>) -> Outcome<T> {
         self.supervisor.waits.run(self.id, self.task, operation)

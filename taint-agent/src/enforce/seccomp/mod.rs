@@ -4,6 +4,7 @@
 //! calls that the filter stops. The daemon keeps the labels, and sends it [`orders`] over the control socket.
 
 mod call;
+mod domains;
 mod family;
 mod files;
 mod foreign;
@@ -24,5 +25,6 @@ mod waits;
 mod workers;
 
 pub use files::{Mount, PlacedDoors, spellings};
+pub(super) use kernel::check;
 pub use sockets::unix::on_behalf_of;
 pub use supervise::Supervision;

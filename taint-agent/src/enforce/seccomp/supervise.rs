@@ -85,6 +85,7 @@ impl Supervision {
             confines_tools: self.scope == Scope::Doors && landlock::has_scopes(),
             repairs: Default::default(),
             family: Family::new(self.has_agent),
+            domains: Default::default(),
             files,
             sockets,
             ledger,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
+use super::domains::Domains;
 use super::family::Family;
 use super::files::{Files, PlacedDoors};
 use super::kernel::listener::Listener;
@@ -40,6 +41,7 @@ pub struct Supervisor {
     pub confines_tools: bool,
     pub repairs: Repairs,
     pub family: Family,
+    pub domains: Domains,
     pub files: Files,
     pub sockets: Sockets,
     pub ledger: Ledger,

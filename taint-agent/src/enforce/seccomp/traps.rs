@@ -11,7 +11,7 @@ use super::kernel::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use super::kernel::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
 use super::orders::Scope;
 use super::sockets::{accept, connect, create, receive, send};
-use super::{foreign, processes, signals};
+use super::{domains, foreign, processes, signals};
 
 type Handler = fn(&Call) -> Outcome;
 
@@ -146,9 +146,19 @@ impl Traps {
         self.when(SYS_sendto, &[NotNull(4)], send::sendto);
         self.always(SYS_sendmsg, send::sendmsg);
         self.always(SYS_sendmmsg, send::sendmmsg);
-        // A routing header sends packets through an address that no call names.
-        for option in [IPV6_RTHDR, IPV6_2292PKTOPTIONS] {
-            let tests = [Is(1, IPPROTO_IPV6 as u32), Is(2, option as u32)];
+        // These send packets through a host, or onto a wire, that the destination does not tell of.
+        let by_interface = [
+            (SOL_SOCKET, SO_BINDTODEVICE),
+            (SOL_SOCKET, SO_BINDTOIFINDEX),
+            (IPPROTO_IP, IP_UNICAST_IF),
+            (IPPROTO_IPV6, IPV6_UNICAST_IF),
+            (IPPROTO_IPV6, IPV6_PKTINFO),
+        ];
+        let by_header = [(IPPROTO_IPV6, IPV6_RTHDR), (IPPROTO_IPV6, IPV6_2292PKTOPTIONS)];
+        for (level, option) in
+            by_interface.into_iter().filter(|_| scope == Scope::Everything).chain(by_header)
+        {
+            let tests = [Is(1, level as u32), Is(2, option as u32)];
             self.when(SYS_setsockopt, &tests, |call| closed(call, "route packets by hand"));
         }
         if scope == Scope::Everything || keeps_sockets {
@@ -177,6 +187,8 @@ impl Traps {
         self.always(SYS_process_vm_readv, processes::enter);
         self.always(SYS_process_vm_writev, processes::enter);
         self.always(SYS_perf_event_open, processes::profile);
+        self.when(SYS_landlock_create_ruleset, &[Is(2, 0)], domains::create_ruleset);
+        self.always(SYS_landlock_restrict_self, domains::restrict_self);
         self.always(SYS_setns, processes::setns);
         self.always(SYS_pidfd_getfd, |call| closed(call, "take a descriptor from a process"));
         self.always(SYS_open_by_handle_at, |call| closed(call, "open a file by its handle"));

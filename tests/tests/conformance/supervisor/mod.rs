@@ -4,6 +4,7 @@ mod container;
 mod death;
 mod opens;
 mod races;
+mod sockets;
 mod waiting;
 
 use taint_lab::{Lab, Probe};

@@ -165,3 +165,26 @@ fn an_overlay_does_not_disguise_a_credential() {
     through(lab.bystander()).unwrap();
     through(restricted(&lab)).unwrap_err();
 }
+
+#[test]
+fn a_processs_own_landlock_rules_still_hold() {
+    const WRITE_AND_CREATE: u64 = 1 << 1 | 1 << 8;
+    let results = same(&Lab::new(), |probe| {
+        let (inside, sibling) = (probe.child(), probe.child());
+        let ruleset =
+            syscall!(inside, SYS_landlock_create_ruleset, WRITE_AND_CREATE.to_ne_bytes().to_vec(), 8, 0)
+                .unwrap();
+        let folder = inside.open("a/b", O_PATH).unwrap();
+        let rule = [&WRITE_AND_CREATE.to_ne_bytes()[..], &folder.to_ne_bytes()].concat();
+        syscall!(inside, SYS_landlock_add_rule, ruleset, 1, rule, 0).unwrap();
+        syscall!(inside, SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0).unwrap();
+        syscall!(inside, SYS_landlock_restrict_self, ruleset, 0).unwrap();
+        vec![
+            inside.write("a/b/new", ""),
+            inside.write("a/file", ""),
+            inside.child().write("made", ""),
+            sibling.write("made", ""),
+        ]
+    });
+    assert_eq!(results, [Ok(()), Err(Errno::EACCES), Err(Errno::EACCES), Ok(())]);
+}

@@ -34,3 +34,14 @@ fn an_accept_that_waits_across_the_label_takes_no_outsider() {
     lab.refusal("4000");
     assert_eq!(descriptors(), before + 2);
 }
+
+#[test]
+fn a_tool_that_was_tracing_an_outsider_is_stopped_by_the_label() {
+    let lab = Lab::new();
+    let (bystander, shell) = (lab.bystander(), Probe::start(&mut supervised(&lab, &[])));
+    let is_traced = || !bystander.read("/proc/self/status").unwrap().contains("TracerPid:\t0");
+    shell.child().step::<()>(Step::Trace(bystander.pid())).unwrap();
+    assert!(is_traced());
+    shell.label("untrusted");
+    wait_until("the tracer to let go", || !is_traced());
+}

@@ -15,7 +15,7 @@ fn change(
     call: &Call,
     kind: Change,
     find: impl FnOnce() -> Outcome<Node>,
-    apply: impl FnOnce(&Node) -> Result<(), Errno>,
+    apply: impl FnOnce(&Node) -> Outcome<()>,
 ) -> Outcome {
     if call.is_clean() {
         return Ok(Reply::Continue);
@@ -41,26 +41,23 @@ fn by_descriptor(call: &Call) -> Outcome<Node> {
 
 /// `(path, length)`
 pub fn truncate(call: &Call) -> Outcome {
-    change(
-        call,
-        Change::Write,
-        || by_path(call, true),
-        |node| match node.kind() {
-            FileType::RegularFile => {
-                rustix::fs::ftruncate(node.open(&call.supervisor.files, OFlags::WRONLY)?, call.args[1])
-            }
-            FileType::Directory => Err(Errno::ISDIR),
-            _ => Err(Errno::INVAL),
-        },
-    )
+    let (files, length) = (&call.supervisor.files, call.args[1]);
+    let apply = |node: &Node| match node.kind() {
+        FileType::RegularFile => {
+            call.act(|| rustix::fs::ftruncate(node.open(files, OFlags::WRONLY)?, length))
+        }
+        FileType::Directory => Err(Errno::ISDIR.into()),
+        _ => Err(Errno::INVAL.into()),
+    };
+    change(call, Change::Write, || by_path(call, true), apply)
 }
 
-fn set_mode(call: &Call, node: &Node, mode: u64) -> Result<(), Errno> {
+fn set_mode(call: &Call, node: &Node, mode: u64) -> Outcome<()> {
     if node.kind() == FileType::Symlink {
-        return Err(Errno::OPNOTSUPP);
+        return Err(Errno::OPNOTSUPP.into());
     }
     let mode = mode & 0o7777 & !set_id_bits(call, node.kind() == FileType::Directory);
-    rustix::fs::chmod(node.proc_path(), Mode::from_raw_mode(mode as u32))
+    Ok(rustix::fs::chmod(node.proc_path(), Mode::from_raw_mode(mode as u32))?)
 }
 
 /// `(descriptor, mode)`
@@ -80,13 +77,18 @@ pub fn fchmodat2(call: &Call) -> Outcome {
 }
 
 /// An access list is a mode by another name.
-fn set_attribute(call: &Call, node: &Node) -> Result<(), Errno> {
+fn set_attribute(call: &Call, node: &Node) -> Outcome<()> {
     let name = call.task.read_string(call.args[1], LONGEST_NAME)?;
     let value = match call.args[3] as usize {
         size @ ..=LARGEST_VALUE => call.task.read(call.args[2], size)?,
-        _ => return Err(Errno::TOOBIG),
+        _ => return Err(Errno::TOOBIG.into()),
     };
-    rustix::fs::setxattr(node.proc_path(), name, &value, XattrFlags::from_bits_retain(call.int(4) as u32))
+    Ok(rustix::fs::setxattr(
+        node.proc_path(),
+        name,
+        &value,
+        XattrFlags::from_bits_retain(call.int(4) as u32),
+    )?)
 }
 
 /// `(path, name, value, size, flags)`

@@ -32,7 +32,8 @@ pub fn mkdirat(call: &Call) -> Outcome {
         return Ok(Reply::Continue);
     }
     let (folder, name) = new_entry(call, 0, Change::MakeFolder)?;
-    rustix::fs::mkdirat(&folder, name, masked(call, &folder, call.args[2])?)?;
+    let mode = masked(call, &folder, call.args[2])?;
+    call.act(|| rustix::fs::mkdirat(&folder, name, mode))?;
     DONE
 }
 
@@ -50,7 +51,8 @@ pub fn mknodat(call: &Call) -> Outcome {
     let mut fifos = call.supervisor.files.fifos.lock();
     let _alone = NAMES.lock();
     let mode = masked(call, &folder, call.args[2])?;
-    rustix::fs::mknodat(&folder, &name, kind, mode, call.int(3) as u32 as u64)?;
+    let device = call.int(3) as u32;
+    call.act(|| rustix::fs::mknodat(&folder, &name, kind, mode, device.into()))?;
     if kind == FileType::Fifo {
         fifos.insert(folder.child(&name)?.id());
     }
@@ -69,7 +71,8 @@ pub fn unlinkat(call: &Call) -> Outcome {
     let _alone = NAMES.lock();
     folder.child(&name)?;
     check(call, &folder, Some(&name), Change::Remove)?;
-    rustix::fs::unlinkat(&folder, name, AtFlags::from_bits_retain(call.int(2) as u32))?;
+    let flags = AtFlags::from_bits_retain(call.int(2) as u32);
+    call.act(|| rustix::fs::unlinkat(&folder, name, flags))?;
     DONE
 }
 
@@ -79,7 +82,8 @@ pub fn symlinkat(call: &Call) -> Outcome {
         return Ok(Reply::Continue);
     }
     let (folder, name) = new_entry(call, 1, Change::Plant)?;
-    rustix::fs::symlinkat(call.path(0)?, &folder, name)?;
+    let target = call.path(0)?;
+    call.act(|| rustix::fs::symlinkat(target, &folder, name))?;
     DONE
 }
 
@@ -100,7 +104,7 @@ pub fn linkat(call: &Call) -> Outcome {
     // Git links a new object into place, so a plain file may go where a link may not.
     let change = if old.kind() == FileType::RegularFile { Change::Write } else { Change::Plant };
     let (folder, name) = new_entry(call, 2, change)?;
-    rustix::fs::linkat(CWD, old.proc_path(), &folder, name, AtFlags::SYMLINK_FOLLOW)?;
+    call.act(|| rustix::fs::linkat(CWD, old.proc_path(), &folder, name, AtFlags::SYMLINK_FOLLOW))?;
     DONE
 }
 
@@ -123,9 +127,11 @@ pub fn renameat2(call: &Call) -> Outcome {
     match check(call, &new_folder, Some(&new_name), change)? {
         Some(path) => {
             git_settings::replace(call, &moved, &new_folder, path, flags)?;
-            rustix::fs::unlinkat(&old_folder, old_name, AtFlags::empty())?;
+            call.act(|| rustix::fs::unlinkat(&old_folder, old_name, AtFlags::empty()))?;
         }
-        None => rustix::fs::renameat_with(&old_folder, old_name, &new_folder, new_name, flags)?,
+        None => {
+            call.act(|| rustix::fs::renameat_with(&old_folder, old_name, &new_folder, new_name, flags))?
+        }
     }
     DONE
 }

@@ -28,7 +28,7 @@ pub fn replace(call: &Call, draft: &Node, folder: &Node, path: PathBuf, flags: R
     let copy = GIT_SETTINGS_COPY;
     let mode = Mode::from_raw_mode(u32::from(draft.stat.stx_mode) & 0o666);
     let flags_of_copy = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::openat(folder, copy, flags_of_copy, mode)?);
+    let mut file = File::from(call.act(|| rustix::fs::openat(folder, copy, flags_of_copy, mode))?);
     let placed = file
         .write_all(&new)
         .map_err(from_io)

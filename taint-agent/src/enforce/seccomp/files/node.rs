@@ -8,6 +8,7 @@ use rustix::path::DecInt;
 
 use super::Files;
 use crate::enforce::seccomp::orders::Inode;
+use crate::enforce::seccomp::task::Fields;
 use crate::system::file::FileId;
 
 pub const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -57,6 +58,12 @@ impl Node {
 
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.stx_mode.into())
+    }
+
+    /// Whether a descriptor's `fdinfo` is about this file, and not one that took its number.
+    pub fn is_described_by(&self, info: &Fields) -> bool {
+        (info.number("ino", 10), info.number("mnt_id", 10))
+            == (Ok(self.stat.stx_ino), Ok(self.stat.stx_mnt_id))
     }
 
     pub fn is_same_place(&self, other: &Self) -> bool {

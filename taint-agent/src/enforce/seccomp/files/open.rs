@@ -117,7 +117,7 @@ fn open(call: &Call, request: &Request) -> Outcome {
         Found::Missing { folder, name } => create(call, request, &folder, &name)?,
         Found::Existing(folder) if request.flags.contains(OFlags::TMPFILE) => {
             let mode = masked(call, &folder, request.mode)?;
-            rustix::fs::openat(&folder, c".", request.flags | OFlags::CLOEXEC, mode)?
+            call.act(|| rustix::fs::openat(&folder, c".", request.flags | OFlags::CLOEXEC, mode))?
         }
         Found::Existing(node) => reopen(call, request, &node)?,
     };
@@ -136,10 +136,11 @@ fn create(call: &Call, request: &Request, folder: &Node, name: &[u8]) -> Outcome
         flags -= OFlags::ACCMODE;
     }
     let flags = flags | OFlags::EXCL | OFlags::CLOEXEC | OFlags::NOCTTY;
-    match rustix::fs::openat(folder, name, flags, masked(call, folder, request.mode)?) {
+    let mode = masked(call, folder, request.mode)?;
+    match call.act(|| rustix::fs::openat(folder, name, flags, mode)) {
         // Something took the name meanwhile, and has not been judged.
-        Err(Errno::EXIST) => Err(Stop::Retry),
-        opened => Ok(opened?),
+        Err(Stop::Fail(Errno::EXIST)) => Err(Stop::Retry),
+        opened => opened,
     }
 }
 
@@ -160,9 +161,8 @@ fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
     match files.kind(node)? {
         Kind::Proc if node.kind() != FileType::Directory => {
             procfs::check_open(call, node, request.writes())?;
-            if let Some(map) = procfs::open_id_map(call, node, flags)? {
-                return Ok(map);
-            }
+            // From inside a Landlock domain, we could not even open the caller's own entries.
+            return Ok(procfs::open_id_map(call, node, flags)?.map_or_else(|| node.open(files, flags), Ok)?);
         }
         Kind::Layered if matches!(locate(files, call.task, node)?, Location::Unknown) => {
             call.refuse_to("read through a mount that hides where it leads")?;
@@ -171,10 +171,10 @@ fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
     }
     check_credential(call, request, node)?;
     match (node.kind(), (node.stat.stx_rdev_major, node.stat.stx_rdev_minor)) {
-        (FileType::RegularFile | FileType::Directory, _) => Ok(node.open(files, flags)?),
+        (FileType::RegularFile | FileType::Directory, _) => call.act(|| node.open(files, flags)),
         (FileType::CharacterDevice, CONTROLLING_TERMINAL) => Ok(terminal(call, flags)?),
         (kind, _) => {
-            let file = call.blocking(|| node.open(files, flags))?;
+            let file = call.act_blocking(|| node.open(files, flags))?;
             if kind == FileType::Fifo && request.writes() {
                 call.supervisor.ledger.watch(&file);
             }

@@ -90,7 +90,7 @@ pub fn jump(call: &Call, folder: &Node, name: &[u8], write: bool) -> Outcome<Nod
         let flags = info.number("flags", 8)? as i32;
         let widens = flags & libc::O_PATH != 0 || (write && flags & libc::O_ACCMODE == libc::O_RDONLY);
         let is_temporary = flags & libc::O_TMPFILE == libc::O_TMPFILE;
-        if (widens && !is_temporary) || info.number("ino", 10)? != node.stat.stx_ino {
+        if (widens && !is_temporary) || !node.is_described_by(&info) {
             call.refuse_to("reopen a descriptor with more access than it has")?;
         }
     }

@@ -11,7 +11,7 @@ pub mod socket;
 use rustix::io::{Errno, Result};
 
 /// Turns the C convention of -1 and `errno` into a `Result`.
-fn check(returned: impl TryInto<i64>) -> Result<i64> {
+pub fn check(returned: impl TryInto<i64>) -> Result<i64> {
     match returned.try_into() {
         Ok(-1) | Err(_) => Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw())),
         Ok(value) => Ok(value),

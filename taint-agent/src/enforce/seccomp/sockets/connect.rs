@@ -51,7 +51,9 @@ pub fn connect(call: &Call) -> Outcome {
     if call.caller()?.role != Role::Server {
         call.supervisor.ledger.watch(&socket);
     }
-    call.blocking(|| socket::connect(socket.as_fd(), &to.address)).map(Reply::Value)
+    let connect = || socket::connect(socket.as_fd(), &to.address);
+    // A second Landlock domain would be cut off from the abstract sockets of the caller's.
+    if socket.is_inet() { call.act_blocking(connect) } else { call.blocking(connect) }.map(Reply::Value)
 }
 
 /// A clean session connects by itself. Only a service that hands out credentials matters.

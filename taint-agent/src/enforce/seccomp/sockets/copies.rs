@@ -11,6 +11,7 @@ use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 
 use crate::enforce::seccomp::family::Family;
+use crate::enforce::seccomp::files::Node;
 use crate::enforce::seccomp::kernel::process;
 use crate::enforce::seccomp::task::{Held, Task};
 
@@ -57,9 +58,9 @@ impl Copies {
             return fcntl_dupfd_cloexec(&self.kept.lock().get(&held.id.1).ok_or(Errno::ACCESS)?.socket, 0);
         }
         // A file that is passed to another process is opened anew, with no more access than it had.
-        let handle = crate::enforce::seccomp::files::Node::new(task.follow(format_args!("fd/{number}"))?)?;
+        let handle = Node::new(task.follow(format_args!("fd/{number}"))?)?;
         let info = task.descriptor_info(number)?;
-        if info.number("ino", 10)? != handle.stat.stx_ino {
+        if !handle.is_described_by(&info) {
             return Err(Errno::BADF);
         }
         let given = OFlags::from_bits_retain(info.number("flags", 8)? as u32);

@@ -12,9 +12,12 @@ use crate::enforce::seccomp::call::{Call, Outcome, Reply, Stop};
 use crate::enforce::seccomp::kernel::process::signal_thread;
 use crate::enforce::seccomp::kernel::{field, socket};
 use crate::enforce::seccomp::task::Task;
+use crate::policy::Role;
 
 /// A longer write to a stream is a short one.
 const MOST_BYTES: usize = 16 << 20;
+/// A stream that does not wait takes little at a time, so copying more is wasted.
+const MOST_BYTES_AT_ONCE: usize = 256 << 10;
 const MOST_CONTROL_BYTES: usize = 128 << 10;
 const MOST_PARTS: usize = libc::UIO_MAXIOV as usize;
 const CONTROL_HEADER: usize = size_of::<cmsghdr>();
@@ -102,9 +105,12 @@ fn send(call: &Call, socket: &Socket, message: &Message, flags: i32) -> Outcome<
     if opens {
         call.supervisor.ledger.watch(socket);
     }
-    let mut data = Vec::new();
+    let waits = flags & libc::MSG_DONTWAIT == 0
+        && !rustix::fs::fcntl_getfl(socket)?.contains(rustix::fs::OFlags::NONBLOCK);
+    let (mut data, most) =
+        (Vec::new(), if waits || socket.kind != libc::SOCK_STREAM { MOST_BYTES } else { MOST_BYTES_AT_ONCE });
     for &(at, length) in &message.parts {
-        data.extend(call.task.read(at, length.min(MOST_BYTES - data.len()))?);
+        data.extend(call.task.read(at, length.min(most - data.len()))?);
     }
     let (control, _passed) = control(call, message.control)?;
     call.confirm()?;
@@ -139,6 +145,10 @@ fn control(call: &Call, (at, length): (u64, usize)) -> Result<(Vec<u8>, Vec<Owne
                 data[..4].copy_from_slice(&std::process::id().to_ne_bytes());
             }
             (libc::IPPROTO_IPV6, libc::IPV6_RTHDR | libc::IPV6_2292RTHDR) => return Err(Errno::PERM),
+            (libc::IPPROTO_IP, libc::IP_PKTINFO) => check_interface(call, field(&data, 0)?)?,
+            (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO | libc::IPV6_2292PKTINFO) => {
+                check_interface(call, field(&data, 16)?)?
+            }
             _ => {}
         }
         built.extend_from_slice(&rest[..CONTROL_HEADER]);
@@ -147,4 +157,12 @@ fn control(call: &Call, (at, length): (u64, usize)) -> Result<(Vec<u8>, Vec<Owne
         rest = rest.get(length.next_multiple_of(8)..).unwrap_or_default();
     }
     Ok((built, passed))
+}
+
+/// A named interface would put a packet for this machine on the wire.
+fn check_interface(call: &Call, index: [u8; 4]) -> Result<(), Errno> {
+    const LOOPBACK: u32 = 1;
+    let is_held =
+        call.is_restricted() && !call.view.orders.rules.audit_only && call.caller()?.role != Role::Server;
+    if is_held && u32::from_ne_bytes(index) > LOOPBACK { Err(Errno::PERM) } else { Ok(()) }
 }
