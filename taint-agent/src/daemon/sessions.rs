@@ -212,7 +212,10 @@ impl Daemon {
             (Some(held), _) => (File::open(held.cgroup.events())?.into(), Interest::PRIORITY),
             // The supervisor exits after the session's last process.
             (None, Some(supervised)) => (supervised.handle.try_clone()?, Interest::READABLE),
-            (None, None) => return Ok(self.end(&running)),
+            (None, None) => {
+                self.end(&running);
+                return Ok(());
+            }
         };
         let (events, daemon) = (descriptors::watch(signal, interest)?, self.clone());
         self.runtime.spawn(async move {

@@ -74,7 +74,7 @@ fn check_datagrams(
         wire.expect(&text);
         sockets.push(socket);
     }
-    lab.root_command("taint-agent").args(["label", "secret"]).finish().success();
+    shell.label("secret");
     for ((kind, to), old) in kinds.iter().zip(sockets) {
         let results = [send(old, to, "after"), create(*kind).and_then(|new| send(new, to, "after"))];
         // Linux does not tell an ICMPv6 echo socket that its packet was dropped.

@@ -54,7 +54,10 @@ impl Supervision {
 
         let pid = match command.spawn() {
             Ok(child) => child.id(),
-            Err(error) => return Ok(gate.tell(News::Ended(cannot_run(command, &error)))),
+            Err(error) => {
+                gate.tell(News::Ended(cannot_run(command, &error)));
+                return Ok(());
+            }
         };
         step_aside(&supervisor, &null)?;
         reap(&supervisor, pid, &gate);

@@ -180,8 +180,8 @@ impl Traps {
         self.mapped(SYS_execveat, processes::exec, &[Arg(2)]);
         self.when(SYS_clone, &[AnyBit(0, CLONE_PARENT as u32)], processes::clone_sibling);
         self.when(SYS_prctl, &[Is(0, PR_SET_CHILD_SUBREAPER as u32)], processes::adopt_orphans);
-        for request in [PTRACE_ATTACH as u32, PTRACE_SEIZE as u32] {
-            self.rule(SYS_ptrace, &[Is(0, request)], Action::Notify);
+        for request in [PTRACE_ATTACH, PTRACE_SEIZE] {
+            self.rule(SYS_ptrace, &[Is(0, request as _)], Action::Notify);
         }
         self.handlers.insert(SYS_ptrace as u32, (processes::enter, vec![Arg(1)]));
         self.always(SYS_process_vm_readv, processes::enter);

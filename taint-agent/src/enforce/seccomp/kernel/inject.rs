@@ -69,8 +69,8 @@ pub struct Stopped {
 impl Seized {
     pub fn new(task: Task) -> Result<Self> {
         let thread = Self(task);
-        thread.order(libc::PTRACE_SEIZE as u32, libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD)?;
-        thread.order(libc::PTRACE_INTERRUPT as u32, 0)?;
+        thread.order(libc::PTRACE_SEIZE as _, libc::PTRACE_O_EXITKILL | libc::PTRACE_O_TRACESYSGOOD)?;
+        thread.order(libc::PTRACE_INTERRUPT as _, 0)?;
         Ok(thread)
     }
 
@@ -106,7 +106,7 @@ impl Seized {
             // SAFETY: the structure holds only integers, and is what the request fills.
             unsafe {
                 let mut stop: libc::siginfo_t = std::mem::zeroed();
-                match self.ptrace(libc::PTRACE_GETSIGINFO as u32, 0, &raw mut stop as usize) {
+                match self.ptrace(libc::PTRACE_GETSIGINFO as _, 0, &raw mut stop as usize) {
                     Err(Errno::SRCH) if self.0.is_alive() => std::thread::sleep(pause),
                     other => return other.map(|_| stop),
                 }
@@ -122,8 +122,8 @@ impl Seized {
             if stop.si_code >> 8 == libc::PTRACE_EVENT_STOP {
                 return Ok(());
             }
-            self.order(libc::PTRACE_INTERRUPT as u32, 0)?;
-            self.order(libc::PTRACE_CONT as u32, stop.si_signo)?;
+            self.order(libc::PTRACE_INTERRUPT as _, 0)?;
+            self.order(libc::PTRACE_CONT as _, stop.si_signo)?;
         }
     }
 
@@ -131,7 +131,7 @@ impl Seized {
         self.settle()?;
         // SAFETY: the structure holds only integers.
         let (mut registers, mut blocked_signals) = (unsafe { std::mem::zeroed() }, 0);
-        self.move_registers(libc::PTRACE_GETREGSET as u32, &mut registers)?;
+        self.move_registers(libc::PTRACE_GETREGSET as _, &mut registers)?;
         self.move_signal_mask(PTRACE_GETSIGMASK, &mut blocked_signals)?;
         self.move_signal_mask(PTRACE_SETSIGMASK, &mut { u64::MAX })?;
         let instruction = vdso(self.0)? + instruction_offset()?;
@@ -179,14 +179,14 @@ impl Stopped {
     pub fn call(&self, number: c_long, args: [u64; 3]) -> Result<u64> {
         let mut registers = self.registers;
         arch::prepare(&mut registers, self.instruction, number as u64, args);
-        self.thread.move_registers(libc::PTRACE_SETREGSET as u32, &mut registers)?;
+        self.thread.move_registers(libc::PTRACE_SETREGSET as _, &mut registers)?;
         for _entry_then_exit in 0..2 {
-            self.thread.order(libc::PTRACE_SYSCALL as u32, 0)?;
+            self.thread.order(libc::PTRACE_SYSCALL as _, 0)?;
             if self.thread.next_stop()?.si_code != SYSCALL_STOP {
                 return Err(Errno::INTR);
             }
         }
-        self.thread.move_registers(libc::PTRACE_GETREGSET as u32, &mut registers)?;
+        self.thread.move_registers(libc::PTRACE_GETREGSET as _, &mut registers)?;
         match *arch::result(&mut registers) as i64 {
             negated @ -4095..0 => Err(Errno::from_raw_os_error(-negated as i32)),
             value => Ok(value as u64),
@@ -195,11 +195,11 @@ impl Stopped {
 
     pub fn release(mut self) -> Result<()> {
         // Leaves from the kind of stop at which it was taken, so an interrupted call restarts.
-        self.thread.order(libc::PTRACE_INTERRUPT as u32, 0)?;
-        self.thread.order(libc::PTRACE_CONT as u32, 0)?;
+        self.thread.order(libc::PTRACE_INTERRUPT as _, 0)?;
+        self.thread.order(libc::PTRACE_CONT as _, 0)?;
         self.thread.settle()?;
-        self.thread.move_registers(libc::PTRACE_SETREGSET as u32, &mut self.registers)?;
+        self.thread.move_registers(libc::PTRACE_SETREGSET as _, &mut self.registers)?;
         self.thread.move_signal_mask(PTRACE_SETSIGMASK, &mut self.blocked_signals)?;
-        self.thread.order(libc::PTRACE_DETACH as u32, 0)
+        self.thread.order(libc::PTRACE_DETACH as _, 0)
     }
 }
