@@ -1,5 +1,5 @@
 # The guest's first process, where systemd is not: sets the machine up, runs one script, powers off.
-export PATH=/mnt:/usr/sbin:/usr/bin HOME=/root
+export PATH=/mnt:/usr/sbin:/usr/bin HOME=/root LAB_GUEST=1
 mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup

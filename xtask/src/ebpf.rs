@@ -38,6 +38,8 @@ fn cargo(subcommand: &str) -> Command {
     let mut cargo = command("cargo");
     // No program reads registers, so the object is the same for every little-endian machine.
     let mut flags = vec![r#"--cfg=bpf_target_arch="x86_64""#.to_owned(), "-Clink-arg=--btf".to_owned()];
+    // Or small copies become calls to byte loops, which are slow to run and slower to verify.
+    flags.push("-Clink-arg=--disable-expand-memcpy-in-order".to_owned());
     let library_source = std::env::var("__CARGO_TESTS_ONLY_SRC_ROOT").ok();
     let cargo_home = std::env::var("CARGO_HOME").ok();
     for (folder, name) in [(cargo_home, "cargo"), (library_source, "library")] {

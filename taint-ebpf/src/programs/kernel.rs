@@ -3,7 +3,7 @@
 use core::ptr;
 
 use aya_ebpf::helpers::bpf_probe_read_kernel;
-use aya_ebpf::helpers::generated::bpf_loop;
+use aya_ebpf::helpers::generated::{self, bpf_loop};
 use bytemuck::Pod;
 use taint_ebpf::kernel_field::{FIELD_PATHS, Field, Offsets};
 
@@ -24,6 +24,15 @@ pub fn repeat<Step: FnMut() -> bool>(times: u32, mut step: Step) {
     }
     // SAFETY: the callback has the helper's signature, and `step` outlives the loop.
     unsafe { bpf_loop(times, call::<Step> as *mut _, (&raw mut step).cast(), 0) };
+}
+
+/// Copies a value onto itself, after which the verifier knows nothing about it. That makes each
+/// round of a loop look like the last, so it does not have to follow them all.
+#[inline(always)]
+pub fn blur<T>(value: &mut T) {
+    let place = ptr::from_mut(value).cast();
+    // SAFETY: the bytes stay as they are.
+    unsafe { generated::bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
 }
 
 /// The address of a kernel structure.

@@ -6,7 +6,7 @@ use taint_ebpf::door::{Door, NAME_BYTES, NameFilter, Step};
 use taint_ebpf::event::{TEXT_BYTES, Text};
 use taint_ebpf::kernel_field::Field;
 
-use crate::kernel::{Object, repeat};
+use crate::kernel::{Object, blur, repeat};
 use crate::maps::{DOORS, NAMES};
 
 /// A path with more names than this is closed. The walk's time grows with the square.
@@ -53,26 +53,11 @@ impl Entry {
     }
 
     /// The `Door::bit`s of the changes that are closed here.
-    #[inline(never)]
-    pub fn closed(self, session: u64) -> u64 {
-        let mut walk = Walk {
-            session,
-            leaf: self,
-            at: self,
-            above: self,
-            height: 0,
-            door: Door { node: self.device().into(), here: 0, below: 0, flags: 0 },
-            around: 0,
-        };
-        repeat(DEEPEST, || {
-            let parent = walk.at.parent();
-            walk.height += u32::from(parent != walk.at);
-            core::mem::replace(&mut walk.at, parent) != parent
-        });
-        // The root is its own parent.
-        walk.above = walk.at;
-        repeat(walk.height + 1, || walk.descend());
-        if walk.above == self { walk.door.here | walk.around } else { EVERYTHING }
+    #[inline(always)]
+    pub fn closed(mut self, session: u64) -> u64 {
+        // A global function takes only numbers.
+        blur(&mut self);
+        closed_at(self.0.0, session)
     }
 
     /// Leaves `text.length` beyond the buffer if the path does not fit.
@@ -103,6 +88,31 @@ impl Entry {
     }
 }
 
+/// Global, so that the verifier goes through it once, and not for each way of getting here.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn closed_at(entry: u64, session: u64) -> u64 {
+    let leaf = Entry(Object(entry));
+    let door = Door { node: leaf.device().into(), here: 0, below: 0, flags: 0 };
+    let mut walk = Walk { session, leaf, at: leaf, above: leaf, height: 0, door, around: 0 };
+    blur(&mut walk);
+    repeat(DEEPEST, || {
+        let parent = walk.at.parent();
+        let is_root = core::mem::replace(&mut walk.at, parent) == parent;
+        walk.height += u64::from(!is_root);
+        blur(&mut walk);
+        !is_root
+    });
+    // The root is its own parent.
+    walk.above = walk.at;
+    repeat(walk.height as u32 + 1, || {
+        let goes_on = walk.descend();
+        blur(&mut walk);
+        goes_on
+    });
+    if walk.above == leaf { walk.door.here | walk.around } else { EVERYTHING }
+}
+
 /// Entries link only upwards, so each step down climbs from the leaf again.
 struct Walk {
     session: u64,
@@ -111,7 +121,7 @@ struct Walk {
     /// The entry of the last step.
     above: Entry,
     /// How far above the leaf the next step is.
-    height: u32,
+    height: u64,
     door: Door,
     /// What closes the surroundings of the repository that the walk is in.
     around: u64,
@@ -121,7 +131,7 @@ impl Walk {
     #[inline(always)]
     fn descend(&mut self) -> bool {
         self.at = self.leaf;
-        repeat(self.height, || {
+        repeat(self.height as u32, || {
             self.at = self.at.parent();
             true
         });
