@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod bench;
 mod ebpf;
 mod eval;
 mod package;
@@ -20,6 +21,8 @@ enum Task {
     Eval(eval::Options),
     /// Run the conformance suite and the service test in QEMU guests
     Vm(vm::Options),
+    /// Time taint-agent beside a bare process and its peers, and print the tables of docs/performance.md
+    Bench(bench::Options),
     /// Build a .deb and a static tarball in target/package
     Package,
 }
@@ -30,6 +33,7 @@ fn main() -> anyhow::Result<()> {
         Task::Eval(options) => eval::run(&options),
         Task::Ebpf(options) => ebpf::run(&options),
         Task::Vm(options) => vm::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Package => package::run(),
     }
 }

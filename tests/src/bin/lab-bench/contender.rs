@@ -1,0 +1,93 @@
+//! The ways of starting a command that are compared.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+use taint_lab::{HOME, Lab, Mode, Setup, WORKSPACE};
+
+pub const PEERS: &str = "/run/lab/peers";
+pub const RUST: &str = "/run/lab/rust";
+pub const GRANTED_HOST: &str = "files.lab.test";
+const SRT_SETTINGS: &str = "/home/lab/srt.json";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contender {
+    Bare,
+    /// An ordinary user's `run`, with the system daemon.
+    Root,
+    /// `run` with no daemon and no privilege.
+    Rootless,
+    Bubblewrap,
+    Sandlock,
+    Nono,
+    Srt,
+}
+
+impl Contender {
+    pub const ALL: [Self; 7] =
+        [Self::Bare, Self::Root, Self::Rootless, Self::Bubblewrap, Self::Sandlock, Self::Nono, Self::Srt];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bare => "bare",
+            Self::Root => "with root",
+            Self::Rootless => "without root",
+            Self::Bubblewrap => "bubblewrap",
+            Self::Sandlock => "sandlock",
+            Self::Nono => "nono",
+            Self::Srt => "srt",
+        }
+    }
+}
+
+pub struct Arena {
+    pub lab: Lab,
+}
+
+impl Arena {
+    pub fn new() -> Self {
+        let own = env::current_exe().unwrap();
+        let lab = Lab::with(&Setup { mode: Mode::Daemon, ..Setup::default() });
+        lab.install(&own, "lab-bench");
+        for (variable, place) in [("LAB_PEERS", PEERS), ("LAB_RUST", RUST)] {
+            env::var_os(variable).into_iter().for_each(|folder| lab.expose(folder, place));
+        }
+        lab.write_private("~/.aws/credentials", "[default]\naws_secret_access_key = 0123456789abcdef\n");
+        let files =
+            json!({"denyRead": [format!("{HOME}/.aws")], "allowWrite": [WORKSPACE, "/tmp"], "denyWrite": []});
+        let network = json!({"allowedDomains": [GRANTED_HOST], "deniedDomains": []});
+        lab.write(SRT_SETTINGS, json!({"filesystem": files, "network": network}).to_string());
+        Self { lab }
+    }
+
+    /// Each keeps `command` off the network and away from `~/.aws`. `flags` are for `taint-agent run`.
+    /// None if the peer is not installed.
+    pub fn command(&self, contender: Contender, flags: &[&str], command: &[&str]) -> Option<Command> {
+        let peer = |path: &str| Some(format!("{PEERS}/{path}")).filter(|path| Path::new(path).exists());
+        let run = [&["run", "--label", "private,untrusted"], flags, &["--"]].concat().join(" ");
+        let prefix = match contender {
+            Contender::Bare => String::new(),
+            Contender::Root => {
+                self.lab.start_daemon();
+                format!("taint-agent {run}")
+            }
+            Contender::Rootless => format!("taint-agent --socket {HOME}/.rootless.sock {run}"),
+            Contender::Bubblewrap => format!("bwrap --dev-bind / / --unshare-net --tmpfs {HOME}/.aws --"),
+            Contender::Sandlock => format!(
+                "{} run -r / -w {WORKSPACE} -w /tmp -w /dev --fs-deny {HOME}/.aws --",
+                peer("bin/sandlock")?
+            ),
+            Contender::Nono => format!(
+                "{} run --silent --block-net --allow {WORKSPACE} --read /run/lab --",
+                peer("bin/nono")?
+            ),
+            Contender::Srt => format!("{} --settings {SRT_SETTINGS} --", peer("node_modules/.bin/srt")?),
+        };
+        let words: Vec<_> = prefix.split_whitespace().chain(command.iter().copied()).collect();
+        let mut started = self.lab.command(words[0]);
+        started.args(&words[1..]);
+        Some(started)
+    }
+}

@@ -1,0 +1,256 @@
+//! What is timed.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use taint_lab::{Finish, Mode, WEB, wait_until};
+
+use crate::contender::Contender::{self, Bare, Root, Rootless, Srt};
+use crate::contender::{Arena, GRANTED_HOST, RUST};
+use crate::table::{Sample, duration, heading, quantile, reported, row, wall_time};
+
+const OURS: [Contender; 3] = [Bare, Root, Rootless];
+/// Longer than a daemon stays attached without a session.
+const COOLING: Duration = Duration::from_millis(1800);
+
+fn head(title: &str, contenders: &[Contender]) {
+    heading(title, contenders.iter().map(|contender| contender.name()));
+}
+
+impl Arena {
+    fn work(&self, contender: Contender, flags: &[&str], job: &[&str]) -> Sample {
+        reported(self.command(contender, flags, &[&["lab-bench", "worker"], job].concat())?)
+    }
+
+    /// `count` small files, a hundred to a folder.
+    fn fill(&self, folder: &str, count: usize, name: impl Fn(usize) -> String) {
+        for index in 0..count {
+            self.lab.write(
+                &format!("{folder}/{}/{}/{}", index / 10_000, index / 100 % 100, name(index)),
+                format!("TOKEN=value{index}\n"),
+            );
+        }
+    }
+}
+
+pub fn launch(arena: &Arena) {
+    head("Launch", &Contender::ALL);
+    let once = |contender| wall_time(arena.command(contender, &[], &["true"])?);
+    row("`true`", &Contender::ALL, 21, once);
+    arena.fill("src", 100_000, |index| format!("{index}.rs"));
+    // Held open, so that the daemon on demand stays up between turns.
+    let _kept = arena.command(Rootless, &[], &["sleep", "600"]).map(|mut command| command.start(""));
+    row("`true`, 100,000 files in the workspace", &Contender::ALL, 9, once);
+}
+
+pub fn calls(arena: &Arena) {
+    head("Inside a restricted session", &Contender::ALL);
+    let measure = |title, job| row(title, &Contender::ALL, 5, |contender| arena.work(contender, &[], &[job]));
+    arena.fill("~/keys", 10, |index| format!(".env.{index}"));
+    measure("open and close, 10 credentials", "open");
+    measure("create and remove", "create");
+    measure("write and read", "read-write");
+    measure("connect and accept", "connect");
+    measure("64 KiB over loopback", "stream");
+    measure("spawn", "spawn");
+    arena.fill("~/keys", 10_000, |index| format!(".env.{index}"));
+    measure("open and close, 10,000 credentials", "open");
+}
+
+pub fn outsiders(arena: &Arena) {
+    heading("Outside every session", ["no session", "beside a restricted one"]);
+    for (title, job) in [
+        ("open and close", "open"),
+        ("write and read", "read-write"),
+        ("connect and accept", "connect"),
+        ("spawn", "spawn"),
+    ] {
+        row(title, &[false, true], 5, |has_session| {
+            let session = has_session.then(|| arena.lab.session(&["--label", "secret"]));
+            sleep(COOLING);
+            let sample = arena.work(Bare, &[], &[job]);
+            session.map(taint_lab::Probe::end);
+            sample
+        });
+    }
+}
+
+pub fn hook(arena: &Arena) {
+    heading("One hook call, whole process", ["`cat`", Root.name(), Rootless.name()]);
+    let event = |name: &str, response: String| json!({"session_id": "bench", "hook_event_name": name, "tool_name": "Bash", "tool_use_id": "call", "tool_input": {"command": "npm test"}, "tool_response": {"stdout": response}});
+    let output = |bytes: usize| "test passed: \"one\"\n".repeat(bytes / 19);
+    let payloads = [
+        ("before a tool", event("PreToolUse", String::new())),
+        ("after a tool, 10 kB", event("PostToolUse", output(10_000))),
+        ("after a tool, 50 MB", event("PostToolUse", output(50_000_000))),
+    ];
+    for (title, payload) in payloads {
+        arena.lab.write("payload.json", payload.to_string());
+        row(title, &OURS, 3, |contender| {
+            // The worker stands for the agent, which is given `--settings` first.
+            let script = format!(
+                "#!/bin/sh\nexec lab-bench worker feed payload.json {}\n",
+                if contender == Bare { "cat" } else { "taint-agent hook" }
+            );
+            fs::set_permissions(
+                arena.lab.write("agent", script),
+                std::os::unix::fs::PermissionsExt::from_mode(0o755),
+            )
+            .unwrap();
+            reported(arena.command(contender, &["--agent", "claude"], &["./agent"])?)
+        });
+    }
+}
+
+pub fn label(arena: &Arena) {
+    heading("From a label to its acknowledgement", ["median", "99th percentile"]);
+    for (contender, socket) in
+        [(Root, arena.lab.socket()), (Rootless, format!("{}/.rootless.sock", taint_lab::HOME))]
+    {
+        let probe = taint_lab::Probe::start(&mut arena.command(contender, &[], &["lab-probe"]).unwrap());
+        let mut daemon = BufReader::new(UnixStream::connect(socket).unwrap());
+        let mut call = |request: &str| {
+            let (start, mut reply) = (Instant::now(), String::new());
+            daemon.get_mut().write_all(format!("{{\"v\":1,{request}}}\n").as_bytes()).unwrap();
+            daemon.read_line(&mut reply).unwrap();
+            assert!(reply.starts_with(r#"{"ok""#), "{reply}");
+            start.elapsed().as_secs_f64()
+        };
+        let mut once = || (call(r#""op":"clear""#), call(r#""op":"label","labels":["secret"]"#)).1;
+        let samples: Vec<_> = (0..1000).map(|_| once()).collect();
+        println!(
+            "| {} | {} | {} |",
+            contender.name(),
+            duration(quantile(samples.clone(), 0.5)),
+            duration(quantile(samples, 0.99))
+        );
+        probe.end();
+    }
+}
+
+pub fn gateway(arena: &Arena) {
+    const CONTENDERS: [Contender; 4] = [Bare, Root, Rootless, Srt];
+    head("Through a granted name", &CONTENDERS);
+    arena.lab.serve((WEB, 80), |mut stream, _| {
+        let head: Vec<_> = BufReader::new(&stream)
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let kibibytes: usize = head
+            .first()
+            .and_then(|line| line.split([' ', '/']).find_map(|word| word.parse().ok()))
+            .unwrap_or(0);
+        let _ = write!(
+            stream,
+            "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
+            kibibytes << 10
+        );
+        let block = vec![b'x'; kibibytes.clamp(1, 1024) << 10];
+        let _ = (0..(kibibytes << 10) / block.len()).try_for_each(|_| stream.write_all(&block));
+    });
+    for (title, kibibytes) in [("download 1 KiB", 1), ("download 1 GiB", 1 << 20)] {
+        let url = format!("http://{GRANTED_HOST}/{kibibytes}");
+        row(title, &CONTENDERS, 5, |contender| {
+            arena.work(
+                contender,
+                &["--allow", GRANTED_HOST],
+                &["time", "curl", "-fsS", "-o", "/dev/null", &url],
+            )
+        });
+    }
+}
+
+pub fn workloads(arena: &Arena) {
+    head("Real work, restricted", &OURS);
+    let (lab, path) = (&arena.lab, format!("PATH={RUST}/bin:$PATH"));
+    arena.fill("src/generated", 100_000, |index| format!("{index}.txt"));
+    let functions: String = (0..400).map(|index| format!("pub fn f{index}(x: &[u32]) -> Vec<String> {{ x.iter().map(|y| (y + {index}).to_string()).collect() }}\n")).collect();
+    lab.write("src/lib.rs", functions);
+    lab.write("Cargo.toml", "[package]\nname = \"app\"\nedition = \"2024\"\ninclude = [\"src/lib.rs\"]\n");
+    lab.write("package.json", r#"{"scripts": {"test": "node --test test"}}"#);
+    for index in 0..10 {
+        lab.write(
+            &format!("test/{index}.js"),
+            "require('node:test')('sums', () => require('node:assert').equal(1 + 1, 2))",
+        );
+    }
+    lab.write(".gitignore", "target\n");
+    wall_time({
+        let mut commit = lab.command("sh");
+        commit.args(["-c", "git -c gc.auto=0 add . && git -c gc.auto=0 commit -qm first"]);
+        commit
+    })
+    .unwrap();
+    for (title, script) in [
+        ("`cargo build`", format!("{path}; rm -rf target; cargo build --offline")),
+        ("`npm test`", "npm test".into()),
+        ("`rg`, 100,000 files", "rg -c value99999".into()),
+        ("`git status`, 100,000 files", "git status".into()),
+    ] {
+        row(title, &OURS, 7, |contender| arena.work(contender, &[], &["time", "sh", "-c", &script]));
+    }
+}
+
+pub fn cold_launch(arena: &Arena) {
+    heading("Launch with no daemon running", ["srt", "under sudo", Rootless.name()]);
+    let lab = &arena.lab;
+    let once = |mode| {
+        sleep(COOLING);
+        wait_until("the last daemon to exit", || {
+            lab.root_command("sh")
+                .args(["-c", "ls /run/taint-agent/control.sock /tmp/taint-agent-*/control.sock"])
+                .finish()
+                .stdout
+                .is_empty()
+        });
+        let mut run = match mode {
+            None => return wall_time(arena.command(Srt, &[], &["true"])?),
+            Some(Mode::Rootless) => lab.command("taint-agent"),
+            Some(_) => lab.root_command("taint-agent"),
+        };
+        run.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, taint_lab::UID.to_string())))
+            .args(["run", "--", "true"]);
+        wall_time(run)
+    };
+    let modes = [None, Some(Mode::Sudo), Some(Mode::Rootless)];
+    row("`true`", &modes, 5, once);
+    arena.fill("~/archive", 1_000_000, |index| format!("{index}.txt"));
+    row("`true`, 1,000,000 files in the home", &modes, 3, once);
+}
+
+pub fn memory(arena: &Arena) {
+    heading("The daemon's resident memory", ["MB"]);
+    let lab = &arena.lab;
+    lab.start_daemon();
+    let print = |title: &str| {
+        let status = fs::read_to_string(format!("/proc/{}/status", lab.daemon_pid())).unwrap();
+        let kilobytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok());
+        println!("| {title} | {:.1} |", kilobytes.unwrap() / 1000.0);
+    };
+    sleep(COOLING);
+    print("idle");
+    let start = |_| {
+        arena
+            .command(Root, &[], &["sh", "-c", "echo; exec sleep 600"])
+            .unwrap()
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    let mut sessions = Vec::new();
+    for count in [100, 1000] {
+        for mut session in (sessions.len()..count).map(start) {
+            BufReader::new(session.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+            sessions.push(session);
+        }
+        print(&format!("{count} restricted sessions"));
+    }
+}
