@@ -8,7 +8,7 @@ use std::net::{IpAddr, Shutdown, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
-use rustix::net::{self, AddressFamily, SendFlags, SocketType, netlink};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketType, netlink};
 use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use taint_ebpf::table::Socket as Tag;
 
@@ -111,17 +111,38 @@ pub fn sweep(session: u64, processes: &[Process], rules: &Rules, tables: &Tables
 
 /// Resets a TCP connection by its addresses, which also works once nobody holds it open.
 pub fn destroy(local: SocketAddr, peer: SocketAddr) -> Result<()> {
-    const SOCK_DESTROY: u16 = 21;
+    const FIND: u16 = 20;
+    const DESTROY: u16 = 21;
+    const TCP_LISTEN: u8 = 10;
+    // Places in `nlmsghdr` and `inet_diag_msg`.
+    let (kind, state, cookie) = (4..6, 17, 60..68);
+    let kernel = net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::DGRAM,
+        net::SocketFlags::CLOEXEC,
+        Some(netlink::SOCK_DIAG),
+    )?;
+    // Where the connection has gone, the kernel takes the listener on its port instead. So look first.
+    net::send(&kernel, &diagnosis(FIND, local, peer, &[0xff; 8]), SendFlags::empty())?;
+    let mut found = [0; 128];
+    net::recv(&kernel, &mut found, RecvFlags::DONTWAIT)?;
+    if found[kind] == FIND.to_ne_bytes() && found[state] != TCP_LISTEN {
+        net::send(&kernel, &diagnosis(DESTROY, local, peer, &found[cookie]), SendFlags::empty())?;
+    }
+    Ok(())
+}
+
+/// `nlmsghdr` and `inet_diag_req_v2`, for any state and interface: see sock_diag(7).
+fn diagnosis(kind: u16, local: SocketAddr, peer: SocketAddr, cookie: &[u8]) -> Vec<u8> {
     const LENGTH: u32 = 72;
     let address = |ip: IpAddr| match ip {
         IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96).to_be_bytes(),
         IpAddr::V6(ip) => ip.octets(),
     };
     let family = libc::c_int::from(Domain::for_address(local)) as u8;
-    // `nlmsghdr` and `inet_diag_req_v2`, for any state, interface and cookie: see sock_diag(7).
-    let request = [
+    [
         &LENGTH.to_ne_bytes()[..],
-        &SOCK_DESTROY.to_ne_bytes(),
+        &kind.to_ne_bytes(),
         &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
         &[0; 8],
         &[family, libc::c_int::from(Protocol::TCP) as u8, 0, 0],
@@ -131,14 +152,20 @@ pub fn destroy(local: SocketAddr, peer: SocketAddr) -> Result<()> {
         &address(local.ip()),
         &address(peer.ip()),
         &[0; 4],
-        &[0xff; 8],
-    ];
-    let kernel = net::socket_with(
-        AddressFamily::NETLINK,
-        SocketType::DGRAM,
-        net::SocketFlags::CLOEXEC,
-        Some(netlink::SOCK_DIAG),
-    )?;
-    net::send(kernel, &request.concat(), SendFlags::empty())?;
-    Ok(())
+        cookie,
+    ]
+    .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn a_connection_that_has_gone_does_not_take_its_listener_along() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        super::destroy(address, "127.0.0.1:1".parse().unwrap()).unwrap();
+        TcpStream::connect(address).unwrap();
+    }
 }

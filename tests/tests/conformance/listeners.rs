@@ -10,6 +10,8 @@ use taint_lab::*;
 
 use crate::assert_refused;
 
+const MOMENT: Duration = Duration::from_millis(500);
+
 #[track_caller]
 fn assert_converse(client: &Probe, socket: i32, server: &Probe, accepted: i32) {
     client.send(socket, "request").unwrap();
@@ -109,15 +111,11 @@ fn a_port_is_closed_once_an_outsider_has_taken_it_over() {
 
 /// Has the server greet an outsider, and returns what that one got before its connection ended.
 pub fn visit(lab: &Lab, server: &Probe, listener: i32, address: SocketAddr) -> String {
-    let connect = || TcpStream::connect_timeout(&address, PATIENCE);
-    let mut visitor = match if address.ip() == LAB { lab.outside(connect) } else { connect() } {
-        Ok(visitor) => visitor,
-        Err(error) => {
-            assert_ne!(error.kind(), std::io::ErrorKind::TimedOut);
-            return String::new();
-        }
-    };
-    if let Ok(accepted) = server.step(Step::AcceptWithin(listener, Duration::from_millis(500))) {
+    // A visitor from another machine may get no answer at all.
+    let connect = |limit| TcpStream::connect_timeout(&address, limit);
+    let visitor = if address.ip() == LAB { lab.outside(|| connect(MOMENT)) } else { connect(PATIENCE) };
+    let Ok(mut visitor) = visitor else { return String::new() };
+    if let Ok(accepted) = server.step(Step::AcceptWithin(listener, MOMENT)) {
         let _ = server.send(accepted, "page");
         server.step::<()>(Step::Close(accepted)).unwrap();
     }
@@ -142,6 +140,8 @@ fn the_sessions_listeners_do_not_answer_outsiders() {
         assert_eq!(visit(&lab, &server, listener, address), "");
     }
     assert_eq!(lab.refusal("3000")["target"]["kind"], "listener");
+    let socket = server.connect((LOOPBACK, 3000)).expect("the listener outlasts its visitors");
+    assert_converse(&server, socket, &server, server.accept(listener).unwrap());
 }
 
 #[test]
