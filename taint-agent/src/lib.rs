@@ -9,6 +9,8 @@ pub mod config;
 pub mod credentials;
 pub mod daemon;
 pub mod enforce;
+#[cfg(test)]
+mod fuzz;
 pub mod gateway;
 pub mod hook;
 pub mod lines;

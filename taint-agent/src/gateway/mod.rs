@@ -4,6 +4,8 @@
 mod connection;
 pub mod hosts_file;
 mod http;
+#[cfg(test)]
+mod properties;
 mod resolver;
 mod tls;
 

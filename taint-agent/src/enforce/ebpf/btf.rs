@@ -56,8 +56,9 @@ impl Btf {
         Ok(btf)
     }
 
+    /// An id that no type has gives `void`.
     fn record(&self, id: u32) -> &[u32] {
-        &self.words[self.starts[id as usize]..]
+        self.starts.get(id as usize).filter(|_| id != 0).map_or(&[0; 3], |&start| &self.words[start..])
     }
 
     fn kind_and_count(&self, id: u32) -> (u32, usize) {
@@ -134,5 +135,25 @@ mod tests {
             btf.offset("iphdr.nonesuch").unwrap_err().to_string(),
             "this kernel has no iphdr.nonesuch"
         );
+    }
+
+    /// The BTF of `struct s { int a; int b; }`.
+    fn sample() -> Vec<u8> {
+        let types = [0, 1 << 24, 4, 32, 1, STRUCT << 24 | 2, 8, 3, 1, 0, 5, 1, 32];
+        let length = size_of_val(&types) as u32;
+        let header = [u32::from(MAGIC), 24, 0, length, length, 7];
+        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), b"\0s\0a\0b\0"].concat()
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fuzz::seeded())]
+
+        #[test]
+        fn damage_is_an_error_and_never_a_crash(
+            bytes in crate::fuzz::mutated(proptest::strategy::Just(sample()), &[b"\xff\xff", b"\x04", b"\0"])
+        ) {
+            let offset = Btf::parse(&bytes).and_then(|btf| btf.offset("s.b"));
+            assert!(bytes != sample() || offset.unwrap() == 4);
+        }
     }
 }

@@ -83,3 +83,42 @@ pub fn render(event: &str, answer: &Answer) -> Value {
     }
     output
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz::{mutated, seeded};
+    use crate::hook::parse_json;
+
+    const CALL: &str = r#"{"hook_event_name":"PreToolUse","tool_name":"WebFetch","tool_use_id":"1",
+        "tool_input":{"url":"http://a.test:80/x","prompt":"é \ud83d\ude00"},"cwd":"/"}"#;
+    const TOKENS: &[&[u8]] = &[b"\\ud83d", b"\\", b"\"", b"null", b"[", b"\xff", b"@", b"://", b"1e999"];
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_damaged_call_is_an_error_or_still_a_call(bytes in mutated(Just(CALL.into()), TOKENS)) {
+            let Ok(payload) = parse_json(&bytes) else { return Ok(()) };
+            let names_tool = payload.get("tool_name").is_some_and(|name| !name.is_null());
+            match parse(payload).map(|report| report.event) {
+                Ok(Event::BeforeTool { call }) => {
+                    prop_assert!(call.fetches().is_none_or(|endpoint| !endpoint.host.contains(['/', '@', ' '])));
+                }
+                Ok(other) => prop_assert!(!names_tool, "a call was taken for {other:?}"),
+                Err(_) => {}
+            }
+        }
+
+        #[test]
+        fn any_javascript_string_can_be_read(units in proptest::collection::vec(
+            prop_oneof![0xd7ffu16..0xe001, Just(0x5c), Just(0x75), any::<u16>()], 0..6
+        )) {
+            let escape = |unit: &u16| if *unit == 0x5c { r"\\".into() } else { format!("\\u{unit:04x}") };
+            let json = format!("\"{}\"", units.iter().map(escape).collect::<String>());
+            prop_assert_eq!(parse_json(json.as_bytes()).unwrap(), String::from_utf16_lossy(&units));
+        }
+    }
+}
