@@ -21,12 +21,18 @@ pub struct Options {
     /// Run only in these modes, and no unit tests
     #[arg(long, value_parser = MODES)]
     mode: Vec<String>,
+    /// Run only the load tests, at their whole size
+    #[arg(long, conflicts_with = "suite")]
+    load: bool,
     /// Run only the tests whose names contain one of these
     filter: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     cargo("build").args(["--bins", "--tests"]).check()?;
+    if options.load {
+        return chosen(&MODES, &options.mode).try_for_each(|mode| run_load(mode, &options.filter));
+    }
     let mut failed = Vec::new();
     if options.suite.is_empty() && options.mode.is_empty() {
         let mut unit_tests = cargo("test");
@@ -54,6 +60,17 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// One at a time, since they print their timings.
+fn run_load(mode: &str, filter: &[String]) -> Result<()> {
+    eprintln!("load, {mode} mode");
+    let mut test = cargo_as_root("test")?;
+    test.envs([("LAB_MODE", mode), ("LAB_LOAD", "1")]);
+    test.args(["--test", "workloads", "--", "--nocapture", "--test-threads=1"]);
+    test.args(filter.iter().map(|name| format!("load::{name}")))
+        .args(filter.is_empty().then_some("load::"))
+        .check()
+}
+
 fn chosen<'a>(all: &'a [&str], wanted: &[String]) -> impl Iterator<Item = &'a str> {
     all.iter().copied().filter(|name| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name))
 }
@@ -70,7 +87,7 @@ pub fn cargo_as_root(action: &str) -> Result<Command> {
     if fs::metadata("/proc/self")?.uid() != 0 {
         cargo.args([
             "--config",
-            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_MODE,LAB_CLAUDE"]"#,
+            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_MODE,LAB_LOAD,LAB_CLAUDE"]"#,
         ]);
     }
     Ok(cargo)

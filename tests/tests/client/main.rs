@@ -1,6 +1,7 @@
 //! The real Claude Code from npm, against a scripted model.
 
 mod files;
+mod installed;
 mod jobs;
 mod main_job;
 mod model;

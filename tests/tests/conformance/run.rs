@@ -141,6 +141,6 @@ fn doctor_and_demo_succeed() {
     let lab = Lab::new();
     for subcommand in ["doctor", "demo"] {
         let output = lab.taint_in_mode().arg(subcommand).finish().success();
-        assert!(output.contains("refused"), "{output}");
+        assert!(output.to_lowercase().contains("refused"), "{output}");
     }
 }

@@ -1,6 +1,8 @@
 //! Everyday work, with the machine's own git, Node, Python and cargo, in sessions of every state.
 
+mod action;
 mod git;
+mod load;
 mod runtimes;
 
 use taint_lab::*;
