@@ -11,6 +11,7 @@ use parking_lot::RwLock;
 
 use super::task::{Stat, Task, numbers_in};
 use crate::policy::Role;
+use crate::system::process::Process;
 
 pub struct Family {
     pub supervisor: u32,
@@ -79,6 +80,16 @@ impl Family {
         let pid = task.pid().ok()?;
         // An ancestor may exit during the walk.
         (0..3).find_map(|_| self.place(pid, &|pid| Task(pid).stat().ok()))
+    }
+
+    /// Much quicker than a census on a busy machine, but it can miss a process whose parent is exiting.
+    pub fn glance(&self) -> Vec<Task> {
+        let mut found = Vec::new();
+        let _ = Process(self.supervisor).visit_tree(|process| {
+            found.extend((process.0 != self.supervisor).then_some(Task(process.0)));
+            Ok(())
+        });
+        found
     }
 
     /// The session's processes, and the ids of all others.

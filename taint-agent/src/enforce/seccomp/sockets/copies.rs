@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{FileType, Mode, OFlags};
@@ -16,6 +16,8 @@ use crate::enforce::seccomp::kernel::process;
 use crate::enforce::seccomp::task::{Held, Task};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+/// Keeps the checks to a small part of one processor.
+const PAUSE_PER_SOCKET: Duration = Duration::from_micros(50);
 
 struct Kept {
     socket: OwnedFd,
@@ -84,7 +86,7 @@ impl Copies {
             if lost.is_empty() {
                 return;
             }
-            for task in family.census().0.iter().map(|member| member.task()) {
+            for task in family.glance() {
                 for held in task.descriptors().iter().filter(|held| held.kind == FileType::Socket) {
                     lost.retain(|&inode| inode != held.id.1);
                     if let Some(kept) = self.kept.lock().get_mut(&held.id.1) {
@@ -109,9 +111,9 @@ impl Copies {
     pub fn patrol(&self, family: &Family) -> ! {
         loop {
             self.wake.wait_while(&mut self.kept.lock(), |kept| kept.is_empty());
-            let began = Instant::now();
             self.collect(family);
-            std::thread::sleep(SHORTEST_PAUSE.max(began.elapsed() * 10));
+            let count = self.kept.lock().len() as u32;
+            std::thread::sleep(SHORTEST_PAUSE.max(PAUSE_PER_SOCKET * count));
         }
     }
 }

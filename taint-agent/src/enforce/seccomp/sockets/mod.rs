@@ -23,7 +23,7 @@ use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open}
 pub use copies::Copies;
 
 use super::call::Call;
-use super::family::Family;
+use super::family::{Family, Member};
 use super::kernel::socket::option;
 use super::task::Task;
 use crate::policy::Role;
@@ -163,8 +163,17 @@ impl Sockets {
         }
         let holds =
             |task: Task| task.descriptors().iter().any(|it| it.kind == FileType::Socket && it.id.1 == inode);
-        let holders = family.census().0.into_iter().filter(|member| holds(member.task()));
-        let role = holders.map(|member| member.owner()).min_by_key(|&role| role == Role::Tool);
+        let owner =
+            |holders: Vec<Member>| holders.iter().map(Member::owner).min_by_key(|&role| role == Role::Tool);
+        let role = owner(
+            family
+                .glance()
+                .into_iter()
+                .filter(|&task| holds(task))
+                .filter_map(|task| family.member(task))
+                .collect(),
+        )
+        .or_else(|| owner(family.census().0.into_iter().filter(|member| holds(member.task())).collect()));
         match role {
             Some(role) => self.set_owner(inode, role),
             None => remember(&mut self.unowned.lock(), inode, Instant::now()),
