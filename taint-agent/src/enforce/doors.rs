@@ -16,7 +16,8 @@ use super::kernel::KernelSession;
 use super::rules::Rules;
 use super::seccomp::orders::Orders;
 use super::seccomp::{Mount, PlacedDoors};
-use crate::policy::State;
+use crate::policy::doors::{Change, Passage};
+use crate::policy::{Role, State};
 use crate::system::process::Process;
 use crate::system::user::User;
 
@@ -24,7 +25,7 @@ pub struct KernelDoors {
     held: Arc<KernelSession>,
     user: User,
     orders: Orders,
-    /// What the tables were last written from, with the sockets that were granted then.
+    /// What the tables were last written from, with the state and the granted sockets of that time.
     placed: Mutex<Option<(Rules, Arc<PlacedDoors>)>>,
 }
 
@@ -46,6 +47,12 @@ impl KernelDoors {
         self.note_inode((major(file.dev()), minor(file.dev())), file.ino(), class)
     }
 
+    /// Goes by the mount's device, since `stat` gives another on a subvolume.
+    fn note_file(&self, mounts: &[Mount], path: &Path, inode: u64, class: u32) -> Result<()> {
+        let mount = path.canonicalize().ok().and_then(|path| Mount::holding(mounts, &path));
+        mount.map_or(Ok(()), |mount| self.note_inode(mount.device, inode, class))
+    }
+
     fn note_inode(&self, device: (u32, u32), inode: u64, kind: u32) -> Result<()> {
         let subject = Subject { session: self.held.id, inode, stamp: 0, device: kernel_device(device), kind };
         self.held.kernel.tables.lock().doors.add_inode(subject)
@@ -58,7 +65,9 @@ impl KernelDoors {
             let Ok(file) = entry.path().metadata() else { continue };
             let (is_standard, kind) =
                 (matches!(entry.file_name().to_str(), Some("0" | "1" | "2")), file.file_type());
-            if is_standard && (kind.is_fifo() || kind.is_socket()) {
+            if is_standard && kind.is_file() {
+                self.note_file(&Mount::own()?, &entry.path(), file.ino(), class::STAYS_OPEN)?;
+            } else if is_standard && (kind.is_fifo() || kind.is_socket()) {
                 self.note(&file, class::STAYS_OPEN)?;
             } else if is_fresh && kind.is_fifo() {
                 self.note(&file, class::INHERITED_PIPE)?;
@@ -72,31 +81,32 @@ impl KernelDoors {
         self.placed.lock().as_ref().map(|(_, placed)| placed.clone())
     }
 
-    fn write(&self, placed: &PlacedDoors) -> Result<()> {
+    fn write(&self, placed: &PlacedDoors, state: State) -> Result<()> {
         let mounts = Mount::own()?;
         let tree = door_tree::compile(self.held.id, placed, &mounts);
         self.held.kernel.tables.lock().doors.add_steps(tree)?;
-        // `stat` gives another device on a subvolume.
-        let device = |path: &Path| Some(Mount::holding(&mounts, &path.canonicalize().ok()?)?.device);
-        let links = placed.hard_links.iter().filter_map(|(&(_, inode), path)| Some((device(path)?, inode)));
-        links.into_iter().try_for_each(|(device, inode)| self.note_inode(device, inode, class::HARD_LINK))
+        let is_closed = |path| placed.judge(state, Role::Tool, path, None, Change::Write) != Passage::Open;
+        let mut links = placed.hard_links.iter().filter(|(_, path)| is_closed(path));
+        links.try_for_each(|(&(_, inode), path)| self.note_file(&mounts, path, inode, class::HARD_LINK))
     }
 }
 
 /// It must come before the session's other kernel enforcer, whose flags put these tables to use.
 impl Enforcer for KernelDoors {
     fn apply(&self, rules: &Rules, _narrowed: bool) -> Result<()> {
-        // The tree holds both states, since the kernel can move a session from one to the other.
-        let wanted =
-            Rules { state: State::Restricted, open_sockets: rules.open_sockets.clone(), ..Rules::default() };
+        let wanted = Rules { state: rules.state, open_sockets: rules.open_sockets.clone(), ..Rules::default() };
         let mut placed = self.placed.lock();
         if rules.state == State::Clean {
             *placed = None;
         } else if placed.as_ref().is_none_or(|(written, _)| *written != wanted) {
-            let doors = self
-                .user
-                .with_rights(|| PlacedDoors::new(&Orders { rules: wanted.clone(), ..self.orders.clone() }));
-            self.write(&doors)?;
+            if placed.is_some() {
+                // So that no link can be made behind the search.
+                self.held.kernel.tables.lock().apply(self.held.id, rules)?;
+            }
+            // The tree holds both states, since the kernel can move a session from one to the other.
+            let both = Rules { state: State::Restricted, ..wanted.clone() };
+            let doors = self.user.with_rights(|| PlacedDoors::new(&Orders { rules: both, ..self.orders.clone() }));
+            self.write(&doors, rules.state)?;
             *placed = Some((wanted, Arc::new(doors)));
         }
         Ok(())

@@ -68,7 +68,11 @@ impl Lab {
     #[track_caller]
     pub fn revive_daemon(&self) {
         match self.mode {
-            Mode::Daemon => self.start_daemon(),
+            Mode::Daemon => {
+                // Its threads may all have exited before it can be waited for.
+                drop(self.daemon.take());
+                self.start_daemon();
+            }
             Mode::Sudo | Mode::Rootless => drop(self.run(&[], &["true"]).finish().success()),
         }
     }

@@ -9,6 +9,7 @@ mod crashes;
 mod credential_files;
 mod credential_readers;
 mod dns;
+mod doors;
 mod enrolment;
 mod gateway;
 mod grants;
@@ -25,6 +26,7 @@ mod resume;
 mod roles;
 mod run;
 mod states;
+mod supervisor;
 mod tasks;
 
 use std::fmt::Debug;
@@ -59,5 +61,3 @@ fn assert_cut(result: Result<(), Errno>) {
     use Errno::*;
     assert!(matches!(result, Err(ECONNRESET | ECONNABORTED | EPIPE | EPERM)), "not cut: {result:?}");
 }
-mod doors;
-mod supervisor;

@@ -41,7 +41,8 @@ fn signals_reach_the_command() {
     let lab = Lab::new();
     for signal in [Signal::SIGTERM, Signal::SIGHUP, Signal::SIGINT, Signal::SIGUSR1] {
         let script = format!("trap 'exit 7' {}; echo ready; while :; do sleep 0.02; done", signal as i32);
-        let command = lab.run(&[], &["sh", "-c", &script]).start("");
+        // A shell cannot trap what it inherits as ignored, as in a background job.
+        let command = lab.run(&[], &["env", "--default-signal", "sh", "-c", &script]).start("");
         wait_until("the trap", || command.stdout() == "ready\n");
         kill(command.pid(), signal).unwrap();
         assert_eq!(command.wait().code, 7, "{signal}");

@@ -10,15 +10,16 @@ use taint_ebpf::table::{Session, role};
 
 use super::inode::{BLOCK_DEVICE, FIFO, Inode, REGULAR, kind_in};
 use super::path::Entry;
-use super::{Inmate, Verdict, ask, current_task, is_on_behalf, programs};
+use super::{ALLOW, Inmate, Verdict, ask, current_task, is_on_behalf, programs};
 use crate::kernel::Object;
-use crate::maps::{self, INODES};
+use crate::maps::{self, INODES, WRITABLE};
 
 const OPEN_TO_READ: u32 = 0x1;
 const OPEN_TO_WRITE: u32 = 0x2;
 const OPEN_TO_EXECUTE: u32 = 0x20;
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const PIPE_MAGIC: u64 = 0x5049_5045;
+const PROC_MAGIC: u64 = 0x9fa0;
 
 impl Inmate {
     #[inline(always)]
@@ -59,6 +60,23 @@ impl Inmate {
             entry = inode.0.follow(Field::InodeAliases).container(Field::EntryAlias);
         }
         self.judge_content(entry, inode, change::WRITE)
+    }
+
+    /// The file may have been opened before the door closed.
+    #[inline(always)]
+    fn judge_open_file(&self, file: Object, inode: Inode) -> Option<Verdict> {
+        let stamp = u64::from(inode.0.load::<u32>(Field::InodeGeneration));
+        let subject = Subject { stamp, ..inode.subject(self.id, self.role().into()) };
+        // SAFETY: a removed element stays valid until the program ends.
+        if unsafe { WRITABLE.get(subject) } == Some(&self.session.generation) {
+            return None;
+        }
+        let verdict = (!inode.is(self.id, class::STAYS_OPEN))
+            .then(|| self.judge_writing(file.follow(Field::FileEntry), inode))?;
+        if verdict.is_none_or(|verdict| verdict == ALLOW) {
+            let _ = WRITABLE.insert(subject, self.session.generation, 0);
+        }
+        verdict
     }
 
     #[inline(always)]
@@ -135,7 +153,16 @@ programs! {
     fn file_permission(file: Object, access: u32) {
         const WRITE: u32 = 2;
         let inode = Inode(Object(file.load(Field::FileInode)));
-        (access & WRITE != 0 && kind_in(inode.0.load(Field::InodeMode)) == FIFO).then(Inmate::restricted)??.judge_pipe(inode)
+        if Object(inode.0.load(Field::InodeFilesystem)).load::<u64>(Field::FilesystemMagic) == PROC_MAGIC
+            && let Some(verdict) = Inmate::guarded()?.judge_window(Entry(file.follow(Field::FileEntry)), inode)
+        {
+            return Some(verdict);
+        }
+        match (access & WRITE != 0).then(|| kind_in(inode.0.load(Field::InodeMode)))? {
+            FIFO => Inmate::restricted()?.judge_pipe(inode),
+            REGULAR => Inmate::guarded()?.judge_open_file(file, inode),
+            _ => None,
+        }
     }
 
     fn inode_create(_: u64, entry: Object) {

@@ -4,7 +4,9 @@ use taint_ebpf::event::action;
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::role;
 
-use super::{Inmate, current_task, is_on_behalf, programs};
+use super::inode::Inode;
+use super::path::Entry;
+use super::{Inmate, Verdict, current_task, is_on_behalf, programs};
 use crate::kernel::Object;
 use crate::maps;
 
@@ -12,6 +14,25 @@ impl Inmate {
     #[inline(always)]
     fn shares_session_with(&self, task: Object) -> bool {
         self.owns_cgroup(task.follow(Field::TaskCgroups).follow(Field::UnifiedCgroup))
+    }
+
+    #[inline(always)]
+    fn may_enter(&self, task: Object) -> bool {
+        let role = self.role();
+        self.shares_session_with(task)
+            && (role == role::AGENT || maps::role_of(task.read(Field::TaskTgid), self.id) == role)
+    }
+
+    /// The kernel checks a process's `mem` and `environ` only when they are opened.
+    #[inline(always)]
+    pub(super) fn judge_window(&self, entry: Entry, inode: Inode) -> Option<Verdict> {
+        let name = entry.name_ends().0;
+        if name as u32 != u32::from_le_bytes(*b"mem\0") && name != u64::from_le_bytes(*b"environ\0") {
+            return None;
+        }
+        let pid = inode.0.container(Field::ProcInode).follow(Field::ProcPid);
+        let task = pid.follow(Field::PidTask).container(Field::TaskPidLink);
+        (!pid.is_null() && !self.may_enter(task)).then(|| self.refuse(action::TRACE))
     }
 
     /// `is_quiet` marks a check that programs make in passing, whose failure is no news.
@@ -34,9 +55,7 @@ programs! {
     fn ptrace_access_check(target: Object, mode: u32) {
         const ATTACH: u32 = 0x2;
         let inmate = Inmate::guarded()?;
-        let is_fellow = inmate.shares_session_with(target)
-            && (inmate.role() == role::AGENT || maps::role_of(target.read(Field::TaskTgid), inmate.id) == inmate.role());
-        (!is_fellow).then(|| inmate.refuse_unless_quiet(mode & ATTACH == 0, action::TRACE))
+        (!inmate.may_enter(target)).then(|| inmate.refuse_unless_quiet(mode & ATTACH == 0, action::TRACE))
     }
 
     fn task_kill(target: Object, _: u64, signal: u32) {

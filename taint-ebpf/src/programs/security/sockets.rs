@@ -92,7 +92,7 @@ impl Inmate {
     fn judge_stream(&self, socket: Socket) -> Option<Verdict> {
         let peer = Socket(socket.0.follow(Field::UnixPeer));
         // An accepted socket is in the cgroup of whoever connected, and has the listener's name.
-        if !self.made(socket) {
+        if !self.made(socket) && (self.is_restricted() || self.role() != role::TOOL) {
             return (self.role() == role::TOOL).then(|| self.refuse(action::OUTSIDE_DESCRIPTOR));
         }
         let is_accepted = || {
@@ -126,11 +126,11 @@ programs! {
     }
 
     fn socket_sendmsg(owner: Object) {
-        let (inmate, socket) = (Inmate::restricted()?, Socket(owner.follow(Field::SocketState)));
+        let (inmate, socket) = (Inmate::guarded()?, Socket(owner.follow(Field::SocketState)));
         match socket.0.read(Field::SocketFamily) {
             UNIX if socket.0.read::<u16>(Field::SocketType) == DATAGRAM || socket.inode().is(inmate.id, class::STAYS_OPEN) => None,
             UNIX => inmate.judge_stream(socket),
-            family => inmate.judge_family(socket, family),
+            family => inmate.is_restricted().then(|| inmate.judge_family(socket, family))?,
         }
     }
 
