@@ -94,7 +94,8 @@ impl KernelDoors {
 /// It must come before the session's other kernel enforcer, whose flags put these tables to use.
 impl Enforcer for KernelDoors {
     fn apply(&self, rules: &Rules, _narrowed: bool) -> Result<()> {
-        let wanted = Rules { state: rules.state, open_sockets: rules.open_sockets.clone(), ..Rules::default() };
+        let wanted =
+            Rules { state: rules.state, open_sockets: rules.open_sockets.clone(), ..Rules::default() };
         let mut placed = self.placed.lock();
         if rules.state == State::Clean {
             *placed = None;
@@ -105,7 +106,8 @@ impl Enforcer for KernelDoors {
             }
             // The tree holds both states, since the kernel can move a session from one to the other.
             let both = Rules { state: State::Restricted, ..wanted.clone() };
-            let doors = self.user.with_rights(|| PlacedDoors::new(&Orders { rules: both, ..self.orders.clone() }));
+            let doors =
+                self.user.with_rights(|| PlacedDoors::new(&Orders { rules: both, ..self.orders.clone() }));
             self.write(&doors, rules.state)?;
             *placed = Some((wanted, Arc::new(doors)));
         }
