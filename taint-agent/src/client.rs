@@ -20,6 +20,8 @@ use crate::system::process::own_command;
 
 /// How long a daemon that has died or is being upgraded gets to come back.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// For an answer. An agent that gives up on its hook, after a minute at the least, lets the call through.
+const LONGEST_SILENCE: Duration = Duration::from_secs(50);
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Client {
@@ -76,7 +78,12 @@ impl Client {
     pub fn call_patiently<T: DeserializeOwned>(socket: Option<&Path>, request: &Request) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            match Self::connect(socket).and_then(|mut client| client.call(request)) {
+            let answer = Self::connect(socket).and_then(|mut client| {
+                client.connection.get_ref().set_read_timeout(Some(LONGEST_SILENCE))?;
+                client.connection.get_ref().set_write_timeout(Some(PATIENCE))?;
+                client.call(request)
+            });
+            match answer {
                 // A daemon that stops while it has sessions leaves its socket behind.
                 Err(error)
                     if !error.is::<Refused>()
@@ -103,11 +110,7 @@ impl Client {
         );
         // Even if this fails, the daemon may have said why.
         let _ = io::Write::write_all(self.connection.get_mut(), &line);
-        match lines::receive(&mut self.connection)
-            .ok()
-            .flatten()
-            .context("the daemon went away without answering")?
-        {
+        match lines::receive(&mut self.connection).ok().flatten().context("the daemon did not answer")? {
             Reply::Ok(value) => Ok(serde_json::from_value(value)?),
             Reply::Error(message) => Err(Refused(message).into()),
         }

@@ -7,18 +7,14 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use serde_json::{from_str, to_string};
 
-use crate::session::record::{Ledger, Origin, Report, Source};
+use crate::session::record::{Conversation, Ledger, Origin, Report};
+use crate::time::Time;
 
 const SCHEMA_VERSION: u32 = 1;
 const SCHEMA: &str = "
     CREATE TABLE sessions (id TEXT PRIMARY KEY, origin TEXT NOT NULL, ledger TEXT NOT NULL) STRICT;
     CREATE TABLE reports (id TEXT NOT NULL, user INTEGER NOT NULL, report TEXT NOT NULL) STRICT;
-    CREATE TABLE conversations (
-        user INTEGER, id TEXT, sources TEXT NOT NULL,
-        -- Its session ended in good order, so no label can be missing.
-        is_whole INTEGER NOT NULL,
-        PRIMARY KEY (user, id)
-    ) STRICT;";
+    CREATE TABLE conversations (user INTEGER, id TEXT, record TEXT NOT NULL, PRIMARY KEY (user, id)) STRICT;";
 /// How the name of a damaged file starts.
 const DAMAGED: &str = "labels.damaged-";
 const MOST_REPORTS: u32 = 1000;
@@ -28,11 +24,6 @@ const MOST_REPORTS: u32 = 1000;
 pub enum Durability {
     Crash,
     PowerLoss,
-}
-
-pub struct Conversation {
-    pub sources: Vec<Source>,
-    pub is_whole: bool,
 }
 
 pub struct Store {
@@ -177,21 +168,21 @@ fn save_session(connection: &Connection, origin: &Origin, ledger: &Ledger) -> Re
 fn save_conversations(connection: &Connection, user: u32, ledger: &Ledger, is_whole: bool) -> Result<()> {
     let held = ledger.labels();
     for id in &ledger.conversations {
-        let mut sources =
-            read_conversation(connection, user, id)?.map(|stored| stored.sources).unwrap_or_default();
-        sources.retain(|source| !held.contains(&source.label));
-        sources.extend(ledger.sources.iter().cloned());
+        let mut record = read_conversation(connection, user, id)?.unwrap_or_default();
+        record.sources.retain(|source| !held.contains(&source.label));
+        record.sources.extend(ledger.sources.iter().cloned());
+        record.kept.extend(ledger.kept.iter().cloned());
+        record.whole_until = is_whole.then(Time::now);
         let mut statement =
-            connection.prepare_cached("INSERT OR REPLACE INTO conversations VALUES (?1, ?2, ?3, ?4)")?;
-        statement.execute(params![user, id, to_string(&sources)?, is_whole])?;
+            connection.prepare_cached("INSERT OR REPLACE INTO conversations VALUES (?1, ?2, ?3)")?;
+        statement.execute(params![user, id, to_string(&record)?])?;
     }
     Ok(())
 }
 
 fn read_conversation(connection: &Connection, user: u32, id: &str) -> Result<Option<Conversation>> {
-    let mut query = connection
-        .prepare_cached("SELECT sources, is_whole FROM conversations WHERE user = ?1 AND id = ?2")?;
-    let row: Option<(String, bool)> =
-        query.query_row(params![user, id], |row| Ok((row.get(0)?, row.get(1)?))).optional()?;
-    row.map(|(sources, is_whole)| Ok(Conversation { sources: from_str(&sources)?, is_whole })).transpose()
+    let mut query =
+        connection.prepare_cached("SELECT record FROM conversations WHERE user = ?1 AND id = ?2")?;
+    let record: Option<String> = query.query_row(params![user, id], |row| row.get(0)).optional()?;
+    Ok(record.as_deref().map(from_str).transpose()?)
 }

@@ -42,6 +42,12 @@ impl fmt::Display for Time {
     }
 }
 
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        Self(time)
+    }
+}
+
 impl From<Time> for String {
     fn from(time: Time) -> Self {
         humantime::format_rfc3339_millis(time.0).to_string()

@@ -33,7 +33,7 @@ pub struct Options {
     /// End the grant after 30s, 10m, 2h, ... [default: with the session]
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
-    /// Also for later sessions in this project: adds it to your own policy file
+    /// Also for later sessions in the session's project, or else this folder's: adds it to your own policy file
     #[arg(long, conflicts_with = "duration")]
     always: bool,
     #[command(flatten)]
@@ -76,33 +76,36 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     }
 
     let names = list(destinations.iter().map(quoted), ", ");
-    let mut project = None;
-    if !(options.always && running.is_empty() && session.is_none()) {
-        let report: Report = client.call(&Request::Allow {
-            session,
-            destinations: destinations.clone(),
-            duration: options.duration,
-        })?;
-        let end = options.duration.map_or("until it ends".into(), |duration| {
+    let mut grant = |session| {
+        let (destinations, duration) = (destinations.clone(), options.duration);
+        let report: Report = client.call(&Request::Allow { session, destinations, duration })?;
+        let end = duration.map_or("until it ends".into(), |duration| {
             format!("for {}", humantime::format_duration(duration))
         });
-        say(format!("Session {} may use {names} {end}.", report.id))?;
-        project = Some(report.workspace);
+        say(format!("Session {} may use {names} {end}.", report.id)).map(|()| report.workspace)
+    };
+    if !options.always {
+        return grant(session).map(drop);
     }
-    if options.always {
-        let sudoer = User::behind_sudo(&own_environment())?.map(|(user, _)| user);
-        sudoer.as_ref().map(User::assume).transpose()?;
-        let home = sudoer.map(|user| user.home).or_else(std::env::home_dir).context("HOME is not set")?;
-        let project = project
-            .map_or_else(|| std::env::current_dir().map(|folder| config::workspace(&folder, &home)), Ok)?;
-        remember(&home, &project, &destinations)?;
-        say(format!(
-            "Later sessions in {} may use {names}: see {}.",
-            quoted(project.display()),
-            config::user_policy(&home).display()
-        ))?;
-    }
-    Ok(())
+    let sudoer = User::behind_sudo(&own_environment())?.map(|(user, _)| user);
+    let home = sudoer
+        .as_ref()
+        .map(|user| user.home.clone())
+        .or_else(std::env::home_dir)
+        .context("HOME is not set")?;
+    let project = if session.is_some() {
+        grant(session)?
+    } else {
+        let project = config::workspace(&std::env::current_dir()?, &home);
+        for report in running.into_iter().filter(|report| report.workspace == project) {
+            grant(Some(report.id))?;
+        }
+        project
+    };
+    sudoer.as_ref().map(User::assume).transpose()?;
+    remember(&home, &project, &destinations)?;
+    let policy = config::user_policy(&home);
+    say(format!("Later sessions in {} may use {names}: see {}.", quoted(project.display()), policy.display()))
 }
 
 fn absolute(destination: Destination) -> Result<Destination> {

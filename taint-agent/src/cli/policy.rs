@@ -152,5 +152,5 @@ fn explain(question: &Question) -> Result<()> {
 fn credential(policy: &Policy, path: &Path) -> Option<Kind> {
     let candidate = policy.credentials().candidate(path)?;
     let content = Handle::new(path).ok().and_then(|file| file.read_start(SAMPLE_BYTES).ok());
-    candidate.settle(&content.unwrap_or_default(), Repositories::default().tracks(path))
+    candidate.settle(&content.unwrap_or_default(), Repositories::default().tracks(path, None))
 }

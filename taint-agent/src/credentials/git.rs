@@ -8,16 +8,19 @@ use std::time::SystemTime;
 
 use gix_index::entry::Flags;
 
-use crate::system::file;
+use crate::policy::doors::git_hook_folders;
+use crate::system::file::{self, Handle};
 
 const LARGEST_INDEX: u64 = 512 << 20;
+const LARGEST_COMPARED: u64 = 16 << 20;
 
 /// Keeps each index that it has read, so use one for a scan and then drop it.
 #[derive(Default)]
 pub struct Repositories(HashMap<PathBuf, Option<gix_index::State>>);
 
 impl Repositories {
-    pub fn tracks(&mut self, file: &Path) -> bool {
+    /// With `content`, the entry must have its hash too, which nobody can forge without reading it.
+    pub fn tracks(&mut self, file: &Path, content: Option<&Handle>) -> bool {
         let Ok(file) = file.canonicalize() else { return false };
         let Some(top) = file.ancestors().skip(1).find(|folder| folder.join(".git").exists()) else {
             return false;
@@ -25,8 +28,19 @@ impl Repositories {
         let index = self.0.entry(top.to_owned()).or_insert_with(|| read_index(top));
         let name = file.strip_prefix(top).unwrap_or(&file).as_os_str().as_bytes();
         let entry = index.as_ref().and_then(|index| index.entry_by_path(name.into()));
-        entry.is_some_and(|entry| !entry.flags.contains(Flags::INTENT_TO_ADD))
+        entry.is_some_and(|entry| {
+            !entry.flags.contains(Flags::INTENT_TO_ADD)
+                && content.is_none_or(|content| blob_id(content) == Some(entry.id))
+        })
     }
+}
+
+fn blob_id(file: &Handle) -> Option<gix_hash::ObjectId> {
+    let content = file.read_start(LARGEST_COMPARED).ok()?;
+    let mut hasher = gix_hash::hasher(gix_hash::Kind::Sha1);
+    hasher.update(format!("blob {}\0", content.len()).as_bytes());
+    hasher.update(&content);
+    hasher.try_finalize().ok()
 }
 
 fn git_folder(top: &Path) -> Option<PathBuf> {
@@ -44,6 +58,23 @@ pub fn git_settings(top: &Path) -> Option<String> {
     let folder = git_folder(top)?;
     let shared = read(folder.join("commondir")).unwrap_or_default();
     read(folder.join(shared.trim()).join("config"))
+}
+
+/// What decides a repository's hooks and settings, beyond the usual names in `.git`.
+pub fn git_redirections(top: &Path, home: &Path) -> Vec<PathBuf> {
+    let shared = git_folder(top).map(|folder| folder.join("commondir")).filter(|file| file.exists());
+    let own = file::read_regular(&home.join(".gitconfig"), 1 << 20).ok();
+    let texts = git_settings(top).map(String::into_bytes).into_iter().chain(own);
+    let named = texts.flat_map(|text| git_hook_folders(&text)).map(|path| match path.strip_prefix("~") {
+        Ok(rest) => home.join(rest),
+        Err(_) => top.join(path),
+    });
+    shared
+        .into_iter()
+        .chain(named)
+        .map(|path| path.canonicalize().unwrap_or(path))
+        .filter(|path| !top.starts_with(path))
+        .collect()
 }
 
 fn read_index(top: &Path) -> Option<gix_index::State> {

@@ -18,7 +18,7 @@ use crate::system::file::{FileId, Handle};
 use crate::system::user::User;
 
 /// Puts a newly found credential under a mechanism's watch.
-pub type Cover = Box<dyn Fn(&Handle) -> Result<()> + Send + Sync>;
+pub type Cover = Box<dyn Fn(&Inventory, FileId, &Handle) -> Result<()> + Send + Sync>;
 
 pub struct Inventory {
     pub user: User,
@@ -28,6 +28,10 @@ pub struct Inventory {
     pub(super) inotify: Inotify,
     pub(super) watches: Mutex<Watches>,
     pub(super) known: RwLock<HashMap<FileId, Arc<Credential>>>,
+    /// The known files that are listed as [`FileId::pinned`].
+    pub(super) pins: Mutex<Vec<Handle>>,
+    /// Where git tracked a credential before any session could have written the index.
+    pub(super) tracked_paths: Mutex<HashSet<PathBuf>>,
     /// Why some credential could not be covered.
     pub(super) fault: Mutex<Option<String>>,
     workspaces: Mutex<HashSet<(PathBuf, FileId)>>,
@@ -47,6 +51,8 @@ impl Inventory {
                 .context("cannot watch for new credentials")?,
             watches: Mutex::new(Watches::new()?),
             known: RwLock::default(),
+            pins: Mutex::default(),
+            tracked_paths: Mutex::default(),
             fault: Mutex::default(),
             workspaces: Mutex::default(),
             home_scanned: OnceLock::new(),
@@ -99,6 +105,8 @@ impl Inventory {
     /// credential by renaming it or by overwriting its first bytes.
     pub fn review(&self) {
         let before = std::mem::take(&mut *self.known.write());
+        self.pins.lock().clear();
+        self.tracked_paths.lock().clear();
         *self.fault.lock() = None;
         self.scan(false, |scan| before.values().for_each(|credential| scan.file(&credential.path)));
     }
@@ -155,17 +163,21 @@ impl Inventory {
     }
 
     pub fn get(&self, file: FileId) -> Option<Arc<Credential>> {
-        self.known.read().get(&file).cloned()
+        let known = self.known.read();
+        known.get(&file).or_else(|| known.get(&file.pinned())).cloned()
     }
 
     pub fn files(&self) -> Vec<FileId> {
         self.known.read().keys().copied().collect()
     }
 
-    /// Whether git tracks it at this moment.
-    pub fn is_tracked_now(&self, file: FileId, credential: &Credential) -> bool {
+    /// Whether git tracks it at this moment. An index that `may_be_forged` has to know its content.
+    pub fn is_tracked_now(&self, file: FileId, credential: &Credential, may_be_forged: bool) -> bool {
         self.user.with_rights(|| {
-            FileId::at(&credential.path) == Some(file) && Repositories::default().tracks(&credential.path)
+            let handle = Handle::new(&credential.path).ok().filter(|it| FileId::of(&it.metadata) == file);
+            handle.is_some_and(|handle| {
+                Repositories::default().tracks(&credential.path, may_be_forged.then_some(&handle))
+            })
         })
     }
 }

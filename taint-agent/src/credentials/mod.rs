@@ -8,7 +8,7 @@ mod scan;
 
 use std::path::PathBuf;
 
-pub use git::{Repositories, git_settings};
+pub use git::{Repositories, git_redirections, git_settings};
 pub use inventory::{Cover, Inventory};
 pub use scan::SAMPLE_BYTES;
 

@@ -172,7 +172,11 @@ impl<'a> Scan<'a> {
             false => Vec::new(),
         };
         let Some(kind) = candidate.settle(&content, false) else { return };
-        let tracked = self.repositories.tracks(path);
+        let may_be_forged = self.appeared && !self.inventory.tracked_paths.lock().contains(path);
+        let tracked = self.repositories.tracks(path, may_be_forged.then_some(&handle));
+        if tracked && !self.appeared {
+            self.inventory.tracked_paths.lock().insert(path.into());
+        }
         let fixture_if_tracked = !in_store && candidate.settle(&content, true).is_none();
         if tracked && fixture_if_tracked {
             return;
@@ -185,11 +189,14 @@ impl<'a> Scan<'a> {
             fixture_if_tracked,
             appeared: self.appeared,
         };
+        let is_pinned = handle.is_on_overlay();
+        let file = if is_pinned { file.pinned() } else { file };
         self.inventory.known.write().insert(file, Arc::new(credential));
-        if let Err(error) = (self.inventory.cover)(&handle) {
+        if let Err(error) = (self.inventory.cover)(self.inventory, file, &handle) {
             *self.inventory.fault.lock() =
                 Some(format!("cannot protect {}: {error:#}", plain(path.display())));
         }
+        self.inventory.pins.lock().extend(is_pinned.then_some(handle));
     }
 
     fn watch(&self, folder: &Path, watch: Watch) {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::Daemon;
+use crate::credentials::git_redirections;
 use crate::hook::setup::Setup;
 use crate::paths::own_binary;
 use crate::policy::doors::Doors;
@@ -29,10 +30,15 @@ impl Daemon {
             .iter()
             .filter(|layer| !layer.path.as_os_str().is_empty())
             .map(|layer| start.folder.join(&layer.path));
-        let protected = binaries.chain(own).chain(policies).chain(policy.protected().iter().cloned());
+        let git = user.with_rights(|| git_redirections(&inputs.workspace, &user.home));
+        let protected =
+            binaries.chain(own).chain(git).chain(policies).chain(policy.protected().iter().cloned());
         let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
 
         let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+        doors.add_surroundings(&start.environment, &start.folder);
+        // That is how hooks and settings are switched off.
+        doors.protected.retain(|path| path != "/dev/null");
         doors.server_files = setup.servers.iter().flat_map(|server| server.files.clone()).collect();
         let named = |variable: &str| start.environment.get(variable).map(String::as_str).unwrap_or_default();
         let socket = |text: &str| Some(PathBuf::from(text)).filter(|path| path.is_absolute());

@@ -9,11 +9,9 @@ use tokio::io::Interest;
 use tokio::task::AbortHandle;
 
 use super::Daemon;
-use crate::credentials::{Credential, Inventory};
+use crate::credentials::Inventory;
 use crate::policy::Policy;
-use crate::session::Session;
 use crate::system::descriptors;
-use crate::system::file::FileId;
 use crate::system::user::User;
 
 const KEPT_FOR: Duration = Duration::from_secs(3600);
@@ -58,13 +56,13 @@ impl Daemon {
             }
             return Ok((shared.inventory.clone(), shared.users.clone()));
         }
-        let (kernel, daemon, uid) = (self.kernel.clone().ok(), Arc::downgrade(self), user.uid);
+        let (kernel, daemon) = (self.kernel.clone().ok(), Arc::downgrade(self));
         let inventory = Inventory::new(
             user.clone(),
             policy.clone(),
-            Box::new(move |file| {
-                daemon.upgrade().inspect(|daemon| daemon.cover_in_supervisors(uid, file));
-                kernel.as_ref().map_or(Ok(()), |kernel| kernel.mark(file))
+            Box::new(move |inventory, file, handle| {
+                daemon.upgrade().inspect(|daemon| daemon.cover_in_supervisors(inventory, file));
+                kernel.as_ref().map_or(Ok(()), |kernel| kernel.mark(file, handle))
             }),
         )?;
         let (signal, watched) =
@@ -87,33 +85,16 @@ impl Daemon {
         Ok((inventory, users))
     }
 
-    pub(super) fn inventories_of(&self, uid: u32) -> Vec<Arc<Inventory>> {
-        self.inventories
-            .lock()
-            .iter()
-            .map(|shared| shared.inventory.clone())
-            .filter(|it| it.user.uid == uid)
-            .collect()
-    }
-
-    /// A file that was marked for another workspace or user is a credential to every session.
-    pub(super) fn credential(&self, session: &Session, file: FileId) -> Option<Arc<Credential>> {
-        session
-            .inventory
-            .get(file)
-            .or_else(|| self.inventories.lock().iter().find_map(|shared| shared.inventory.get(file)))
-    }
-
     pub(super) fn drop_idle_inventories(&self) {
         let mut all = self.inventories.lock();
         all.iter_mut()
             .filter(|shared| !shared.is_idle())
             .for_each(|shared| shared.last_used = Instant::now());
-        // While any session runs, their marks are still set, and an unknown marked file is refused.
-        if all.iter().all(Shared::is_idle) {
-            all.sort_by_key(|shared| shared.last_used.elapsed());
-            all.truncate(MOST_IDLE);
-            all.retain(|shared| shared.last_used.elapsed() < KEPT_FOR);
-        }
+        all.sort_by_key(|shared| shared.last_used.elapsed());
+        let mut idle = 0;
+        all.retain(|shared| {
+            idle += usize::from(shared.is_idle());
+            !shared.is_idle() || idle <= MOST_IDLE && shared.last_used.elapsed() < KEPT_FOR
+        });
     }
 }

@@ -47,8 +47,11 @@ impl Daemon {
         let judge = || {
             let Running { session, held, .. } =
                 self.running(&question.session).context("the session is unknown")?;
-            // A file that only an earlier daemon knew, and that has been renamed since, stays closed.
-            let credential = self.credential(&session, question.file).context("the file is unknown")?;
+            let Some(credential) = session.inventory.get(question.file) else {
+                // Another user's or project's rules do not count here. But a file that only an earlier
+                // daemon knew, and that has been renamed since, stays closed.
+                return Ok(self.kernel.as_ref().is_ok_and(|kernel| kernel.has_marked(question.file)));
+            };
             let thread = Process(question.thread);
             let process = Process(thread.status()?.tgid.cast_unsigned());
             // A server may open its credentials before we have heard of its start.

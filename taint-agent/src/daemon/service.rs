@@ -180,6 +180,7 @@ impl Daemon {
         self.drop_idle_inventories();
         if let Ok(kernel) = &self.kernel {
             kernel.forget_lingering();
+            kernel.wake_keeper();
         }
         self.has_started.swap(false, std::sync::atomic::Ordering::Relaxed) || !running.is_empty()
     }

@@ -14,6 +14,7 @@ use super::adopt::UNSTORED_LABEL;
 use super::peer::{Peer, Place};
 use super::supervised::Supervised;
 use super::{Daemon, Running};
+use crate::credentials::Inventory;
 use crate::enforce::refusal::{Refusal, Target};
 use crate::enforce::seccomp::orders::{FromDaemon, FromSupervisor, Orders, Question};
 use crate::gateway::Caller;
@@ -22,7 +23,7 @@ use crate::policy::{Role, State};
 use crate::protocol::LONGEST_REQUEST;
 use crate::session::record::Origin;
 use crate::session::{Opening, Session};
-use crate::system::file::{FileId, Handle};
+use crate::system::file::FileId;
 use crate::system::process::Process;
 
 /// A supervisor runs as its user, so it gets no more of the daemon than any other client.
@@ -64,11 +65,12 @@ impl Daemon {
         Orders { doors, daemon: std::process::id(), control_socket, ..Orders::default() }
     }
 
-    /// Has every supervisor of this user ask before a newly found credential is opened.
-    pub(super) fn cover_in_supervisors(&self, uid: u32, file: &Handle) {
-        let running = self.all_running().into_iter().filter(|running| running.session.origin.user.uid == uid);
+    /// Has the supervisors that go by `inventory` ask before a newly found credential is opened.
+    pub(super) fn cover_in_supervisors(&self, inventory: &Inventory, file: FileId) {
+        let running =
+            self.all_running().into_iter().filter(|it| std::ptr::eq(&*it.session.inventory, inventory));
         for supervised in running.filter_map(|running| running.supervised) {
-            supervised.cover(FileId::of(&file.metadata));
+            supervised.cover(file);
         }
     }
 
@@ -98,12 +100,9 @@ impl Daemon {
     ) -> Result<()> {
         let supervised = running.supervised.clone().context("the session has no supervisor")?;
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
-        let (link, sender, uid) = (supervised.clone(), outbox.clone(), running.session.origin.user.uid);
-        self.blocking(move |daemon| {
-            let inventories = daemon.inventories_of(uid);
-            link.connect(sender, || inventories.iter().flat_map(|it| it.files()).collect())
-        })
-        .await??;
+        let (link, sender, inventory) =
+            (supervised.clone(), outbox.clone(), running.session.inventory.clone());
+        self.blocking(move |_| link.connect(sender, || inventory.files())).await??;
         let (reader, mut writer) = tokio::io::split(stream);
         let write = async {
             while let Some(message) = outgoing.recv().await {
@@ -170,7 +169,7 @@ impl Daemon {
             Question::Launch { arguments, .. } => Ok(session.launched(process, &arguments) == Role::Server),
             Question::Credential { role, file, write_only, .. } => {
                 // A file that only an earlier daemon knew, and that has been renamed since, stays closed.
-                let credential = self.credential(session, file).context("the file is unknown")?;
+                let credential = session.inventory.get(file).context("the file is unknown")?;
                 session.judge_open(&Opening { process, role, file, credential: &credential, write_only })
             }
             Question::KeyAgent { socket, .. } => {

@@ -25,7 +25,7 @@ use super::probe::{Attempt, Probe};
 use super::rules::{Route, Rules, Via};
 use super::{Enforcer, Mechanism, Mechanisms, cut};
 use crate::policy::{Role, State};
-use crate::system::file::Handle;
+use crate::system::file::{FileId, Handle};
 use crate::system::process::{Process, own_command};
 
 /// A closed socket goes on trying to send what it holds, so its session's rules must outlast it.
@@ -145,8 +145,21 @@ impl Kernel {
     }
 
     /// Has opens of this file asked about, for as long as the planes stay attached.
-    pub fn mark(&self, file: &Handle) -> Result<()> {
-        self.keeper.lock().clone().map_or(Ok(()), |keeper| keeper.mark(file))
+    pub fn mark(&self, file: FileId, handle: &Handle) -> Result<()> {
+        self.link().map_or(Ok(()), |link| link.mark(file, handle))
+    }
+
+    pub fn has_marked(&self, file: FileId) -> bool {
+        self.link().is_some_and(|link| link.has_marked(file))
+    }
+
+    /// A keeper that has been stopped would keep outsiders waiting.
+    pub fn wake_keeper(&self) {
+        self.link().inspect(|link| link.wake());
+    }
+
+    fn link(&self) -> Option<Arc<Link>> {
+        self.keeper.lock().clone()
     }
 
     /// Lets restricted sessions reach this socket of the daemon's.
@@ -238,7 +251,8 @@ impl Kernel {
         if self.programs.security.is_ok() {
             probe.expect_refusal(&stop_us).context("the security programs do not enforce")?;
         }
-        self.mark(&Handle::new(bait)?)?;
+        let bait = Handle::new(bait)?;
+        self.mark(FileId::of(&bait.metadata), &bait)?;
         probe.expect_refusal(&read)
     }
 }

@@ -68,8 +68,7 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     };
 
     let host = opening.as_ref().and_then(Opening::host).map(str::to_owned);
-    let (host, addresses) = caller.blocking(move |caller| destination(caller, host)).await??;
-    let mut server = TcpStream::connect(addresses.as_slice()).await?;
+    let (host, mut server) = connect(caller, host).await?;
     server.set_nodelay(true)?;
     let (reader, mut to_server) = server.split();
     let upload = async {
@@ -147,19 +146,23 @@ async fn refuse_nameless<T>(caller: &Caller) -> Result<T> {
     bail!("the connection does not say which host it is for")
 }
 
-/// The name that lets the connection through, and where to connect. That is never an address of
-/// the client's choosing, unless we have seen the name resolve to it.
-fn destination(caller: &Caller, host: Option<String>) -> Result<(String, Vec<SocketAddr>)> {
-    let mut known = caller.session.names_at(caller.role, caller.wanted).into_iter();
-    if let Some(name) = known.find(|name| host.as_ref().is_none_or(|host| host == name)) {
-        return Ok((name, vec![caller.wanted]));
+/// Gives the name that lets the connection through. It never goes to an address of the client's
+/// choosing, unless we have seen the name resolve to it.
+async fn connect(caller: &Caller, host: Option<String>) -> Result<(String, TcpStream)> {
+    let known = caller.blocking(|caller| caller.session.names_at(caller.role, caller.wanted)).await?;
+    let known = known.into_iter().find(|name| host.as_ref().is_none_or(|host| host == name));
+    if let Some(name) = &known
+        && let Ok(server) = TcpStream::connect(caller.wanted).await
+    {
+        return Ok((name.clone(), server));
     }
-    let Some(host) = host else {
-        caller.refuse(Target::Address { address: caller.wanted });
-        bail!("the address belongs to no granted name");
-    };
-    let addresses = resolve(&caller.session, caller.role, &host)?;
-    Ok((host, addresses.into_iter().map(|address| SocketAddr::new(address, caller.wanted.port())).collect()))
+    // The client takes itself to be connected, so it will not try the name's other addresses.
+    let Some(host) = known.or(host) else { return refuse_nameless(caller).await };
+    let name = host.clone();
+    let addresses = caller.blocking(move |caller| resolve(&caller.session, caller.role, &name)).await??;
+    let addresses: Vec<_> =
+        addresses.into_iter().map(|ip| SocketAddr::new(ip, caller.wanted.port())).collect();
+    Ok((host, TcpStream::connect(addresses.as_slice()).await?))
 }
 
 async fn send(

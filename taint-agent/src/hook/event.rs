@@ -68,6 +68,8 @@ pub struct Call {
 pub enum Past {
     /// Whose transcript it is: for a fork, the parent's.
     Conversation(String),
+    /// When what follows was written.
+    Time(crate::time::Time),
     Prompt(String),
     Call(Call),
     Label(Label),

@@ -6,13 +6,14 @@ mod git;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-pub use git::{GIT_SETTINGS_COPY, adds_git_command};
+pub use git::{GIT_SETTINGS_COPY, adds_git_command, git_hook_folders};
 
 use super::{Role, State};
 
@@ -27,6 +28,15 @@ struct Table {
     launcher_prefixes: Vec<String>,
     key_agent_prefixes: Vec<String>,
     git_commands: Vec<String>,
+    moved: Vec<Moved>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Moved {
+    by: String,
+    from: String,
+    to: String,
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
@@ -106,6 +116,27 @@ impl Doors {
             launcher_prefixes: all(&TABLE.launcher_prefixes),
             key_agent_prefixes: all(&TABLE.key_agent_prefixes),
         }
+    }
+
+    /// Adds the places where this environment has moved the table's files, and where an agent that
+    /// starts in `folder` looks for a project's.
+    pub fn add_surroundings(&mut self, environment: &BTreeMap<String, String>, folder: &Path) {
+        let elsewhere = |entry: &String| {
+            let moved = TABLE.moved.iter().filter_map(|Moved { by, from, to }| {
+                Some(PathBuf::from([environment.get(by)?, to, entry.strip_prefix(from)?].concat()))
+            });
+            let in_folder = entry.strip_prefix("./").map(|rest| folder.join(rest));
+            moved
+                .chain(in_folder)
+                .filter(|path| path.is_absolute())
+                .map(|path| path.iter().collect())
+                .collect::<Vec<PathBuf>>()
+        };
+        self.protected.extend(TABLE.protected.iter().flat_map(elsewhere));
+        self.protected.extend(folder.ancestors().map(|above| above.join(".mcp.json")));
+        self.protected.sort();
+        self.protected.dedup();
+        self.agent_state.extend(TABLE.agent_state.iter().flat_map(elsewhere));
     }
 
     /// Judges a change to `path`, which must be absolute and free of links and `..`.

@@ -1,15 +1,17 @@
 //! Labels belong to what the model has read, so they follow a conversation into a new session.
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::Session;
-use super::record::{Origin, Source};
+use super::record::{Conversation, Origin, Source};
 use crate::credentials;
 use crate::hook::event::{Event, Past, Report};
-use crate::policy::{Fired, Memory, Timing, ToolCall};
+use crate::policy::{Fired, Label, Memory, Timing, ToolCall};
 use crate::text::quoted;
+use crate::time::Time;
 
 const MOST_CONVERSATIONS: usize = 1024;
 
@@ -28,7 +30,7 @@ pub(super) fn first_memory(origin: &Origin) -> Memory {
 
 impl Session {
     /// Takes on the labels of a conversation that this session has not had before.
-    pub(super) fn join_conversation(&self, report: &Report, is_new: bool) -> Result<()> {
+    pub(super) fn join_conversation(&self, report: &Report) -> Result<()> {
         let Some(id) = &report.conversation else { return Ok(()) };
         let known = &self.progress.lock().ledger.conversations.clone();
         if known.contains(id) {
@@ -37,17 +39,41 @@ impl Session {
         if !matches!(report.event, Event::Start { resumed: false }) {
             self.progress.lock().memory.missed_something();
         }
-        let stored = self.services.store.conversation(self.origin.user.uid, id)?;
-        let is_whole = stored.as_ref().is_some_and(|stored| stored.is_whole);
-        let mut sources = stored.map(|stored| stored.sources).unwrap_or_default();
-        if !is_whole && !is_new {
-            sources.extend(self.reconstruct(report));
-        }
+        let Conversation { mut sources, kept, whole_until } =
+            self.services.store.conversation(self.origin.user.uid, id)?.unwrap_or_default();
+        let written = self.last_written(report);
+        sources.extend(match (&report.event, whole_until) {
+            (Event::Start { resumed: false }, _) => Vec::new(),
+            (_, Some(until)) if written.is_none_or(|written| written <= until) => Vec::new(),
+            // It has gone on without us since.
+            (_, Some(until)) => self.reconstruct(report, Some(until)),
+            (Event::Start { resumed: true }, None) => self.reconstruct(report, None),
+            // Its start went unseen, as when the hook was installed meanwhile.
+            (_, None) => written.map(|_| self.reconstruct(report, None)).unwrap_or_default(),
+        });
         self.add_labels(sources)?;
+        self.keep(kept);
         if known.len() < MOST_CONVERSATIONS {
             self.progress.lock().ledger.conversations.insert(id.clone());
         }
         self.save()
+    }
+
+    /// None while the transcript is missing or empty.
+    fn last_written(&self, report: &Report) -> Option<Time> {
+        let found = self.origin.user.with_rights(|| report.transcript.as_ref()?.metadata().ok())?;
+        found.modified().ok().filter(|_| found.len() > 0).map(Time::from)
+    }
+
+    /// The credentials that the conversation has read stay readable, once `secret` is back.
+    fn keep(&self, credentials: BTreeSet<PathBuf>) {
+        let progress = &mut *self.progress.lock();
+        if progress.ledger.labels().contains(&Label::SECRET) {
+            self.origin
+                .user
+                .with_rights(|| credentials.iter().for_each(|path| progress.redactor.learn_file(path)));
+            progress.ledger.kept.extend(credentials);
+        }
     }
 
     /// The model's context is new or has been summed up, so it hears of the labels again.
@@ -64,21 +90,22 @@ impl Session {
         }
     }
 
-    /// The labels of an earlier conversation that the store cannot vouch for.
-    fn reconstruct(&self, report: &Report) -> Vec<Source> {
-        if let Some(file) = self.services.store.lost_file() {
+    /// The labels of an earlier conversation that the store cannot vouch for, at all or `after` a time.
+    fn reconstruct(&self, report: &Report, after: Option<Time>) -> Vec<Source> {
+        if let Some(file) = self.services.store.lost_file().filter(|_| after.is_none()) {
             let file = quoted(file.display());
             return self.assume_the_worst(&format!("an earlier conversation and the damaged store {file}"));
         }
-        let replayed = report.transcript.as_deref().and_then(|transcript| self.replay(report, transcript));
+        let replayed =
+            report.transcript.as_deref().and_then(|transcript| self.replay(report, transcript, after));
         replayed.unwrap_or_else(|| {
             self.assume_the_worst("an earlier conversation whose transcript cannot be read")
         })
     }
 
     /// The labels that a transcript shows, and those stored for the conversation that wrote it.
-    fn replay(&self, report: &Report, transcript: &Path) -> Option<Vec<Source>> {
-        let (mut sources, mut parent) = (Vec::new(), None);
+    fn replay(&self, report: &Report, transcript: &Path, after: Option<Time>) -> Option<Vec<Source>> {
+        let (mut sources, mut parent, mut is_known) = (Vec::new(), None, after.is_some());
         let mut note = |fired: Vec<Fired>, what: &str| {
             let from = format!("{what} earlier in this conversation");
             for Fired { rule, labels } in fired {
@@ -87,6 +114,8 @@ impl Session {
         };
         let mut each = |past: Past| match past {
             Past::Conversation(id) => parent = Some(id),
+            Past::Time(time) => is_known = Some(time) <= after,
+            _ if is_known => {}
             Past::Prompt(text) => note(self.policy.fired_by_prompt(&text), "a prompt"),
             Past::Label(label) => {
                 note(vec![Fired { rule: "transcript".into(), labels: [label].into() }], "a notice")
@@ -98,10 +127,7 @@ impl Session {
                     .for_each(|timing| note(self.policy.fired(&tool, timing), &quoted(&call.name)));
                 for (_, credential) in self.named_credentials(call.mentioned_paths(), &report.folder) {
                     note(
-                        vec![Fired {
-                            rule: credential.kind.id().into(),
-                            labels: [crate::policy::Label::SECRET].into(),
-                        }],
+                        vec![Fired { rule: credential.kind.id().into(), labels: [Label::SECRET].into() }],
                         &quoted(credential.path.display()),
                     );
                 }

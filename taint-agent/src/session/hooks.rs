@@ -48,7 +48,7 @@ impl Session {
     pub fn answer_hook(&self, report: &Report, authentic: bool) -> Result<Answer> {
         self.inventory.catch_up();
         if authentic {
-            self.join_conversation(report, !matches!(report.event, Event::Start { resumed: true }))?;
+            self.join_conversation(report)?;
         }
         self.follow_taintguard(report)?;
         let mut answer = Answer::default();

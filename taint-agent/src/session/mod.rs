@@ -173,6 +173,13 @@ impl Session {
         stored
     }
 
+    /// For what is no label, and so need not hold anything up.
+    fn store_or_complain(&self, progress: &Progress) {
+        if let Err(error) = self.services.store.save(&self.origin, &progress.ledger, Durability::Crash) {
+            tracing::error!("session {}: {error:#}", self.id());
+        }
+    }
+
     /// Housekeeping, a few times a second.
     pub fn tick(&self) {
         let progress = &mut *self.progress.lock();

@@ -27,9 +27,10 @@ impl Session {
     pub fn judge_open(&self, opening: &Opening) -> Result<bool> {
         let &Opening { process, role, file, credential, write_only } = opening;
         // Once a label is held, the index may say whatever an attacker wants.
-        let index_is_honest = credential.appeared || self.state() == State::Clean;
-        let tracked =
-            credential.tracked || index_is_honest && self.inventory.is_tracked_now(file, credential);
+        let may_be_forged = self.state() != State::Clean;
+        let tracked = credential.tracked
+            || (credential.appeared || !may_be_forged)
+                && self.inventory.is_tracked_now(file, credential, may_be_forged);
         if tracked && credential.fixture_if_tracked {
             return Ok(true);
         }
@@ -123,10 +124,14 @@ impl Session {
     /// A server's own credentials are those that belong with its configuration, and those that it
     /// opens of its own accord. Any other file is one that a tool call led it to.
     fn is_servers_own(&self, progress: &mut Progress, process: Process, path: &Path) -> bool {
-        let server = progress.launches.server_of(process).map(|index| &self.origin.setup.servers[index]);
+        let server = progress.ledger.server_of(process).map(|index| &self.origin.setup.servers[index]);
         let in_home = path.strip_prefix(&self.origin.user.home).ok().filter(|_| !self.is_in_project(path));
         let belongs = server.is_some_and(|server| server.owns(path, in_home));
-        progress.launches.claim(server.map(|server| server.name.as_str()), path, belongs)
+        let claim = (server.map(|server| server.name.clone()), path.to_owned());
+        if (belongs || !progress.launches.has_calls()) && progress.ledger.claimed.insert(claim.clone()) {
+            self.store_or_complain(progress);
+        }
+        progress.ledger.claimed.contains(&claim)
     }
 
     fn is_in_project(&self, path: &Path) -> bool {

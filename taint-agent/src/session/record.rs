@@ -14,7 +14,7 @@ use crate::hook::Agent;
 use crate::hook::setup::Setup;
 use crate::policy::doors::Doors;
 use crate::policy::{Destination, Inputs, Label, Labels, Preset, State};
-use crate::system::process::Identity;
+use crate::system::process::{Identity, Process};
 use crate::system::user::User;
 use crate::text::{plain, quoted};
 use crate::time::Time;
@@ -58,9 +58,21 @@ pub struct Ledger {
     /// The agent's own ids for the conversations that it has had in this session.
     pub conversations: BTreeSet<String>,
     pub refusals: Vec<Tally>,
+    /// Running MCP servers, each with its place in the recorded set-up.
+    pub servers: Vec<(Identity, usize)>,
+    /// The credentials that each server has opened as its own.
+    pub claimed: BTreeSet<(Option<String>, PathBuf)>,
 }
 
 impl Ledger {
+    /// The place in the set-up of the server that `process` is part of.
+    pub fn server_of(&self, process: Process) -> Option<usize> {
+        process
+            .ancestors()
+            .find_map(|ancestor| self.servers.iter().find(|(server, _)| server.pid == ancestor.0))
+            .map(|(_, index)| *index)
+    }
+
     pub fn labels(&self) -> Labels {
         self.sources.iter().map(|source| source.label.clone()).collect()
     }
@@ -72,6 +84,16 @@ impl Ledger {
         self.sources.extend(added.iter().cloned());
         added
     }
+}
+
+/// What a conversation takes along into its next session.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conversation {
+    pub sources: Vec<Source>,
+    pub kept: BTreeSet<PathBuf>,
+    /// Its last session ended then, in good order, so no label from before can be missing.
+    pub whole_until: Option<Time>,
 }
 
 /// How a label came to be held.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::notice::BULK_READ;
 use super::record::Tally;
 use super::{Progress, Session};
 use crate::audit::record::Entry;
@@ -21,6 +22,8 @@ pub struct Counts {
     /// Repeats that are not in the log yet, by program and target.
     unlogged: HashMap<(String, Target), u64>,
     new_kinds: usize,
+    /// Counted apart, so that one search does not hide what is refused next.
+    new_bulk_kinds: usize,
     period_start: Option<Instant>,
 }
 
@@ -50,58 +53,49 @@ impl Session {
         call: Option<&str>,
         enforced: bool,
     ) {
-        let Progress { ledger, counts, redactor, news, last_content, .. } = progress;
+        let Progress { ledger, counts, redactor, news, last_content, .. } = &mut *progress;
         counts.period_start.get_or_insert_with(Instant::now);
         let mut kind =
             (redactor.redact_name(&refusal.program), refusal.target.map_text(|text| redactor.redact(text)));
         let place = |kind: &(String, Target)| {
             ledger.refusals.iter().rposition(|tally| tally.program == kind.0 && tally.target == kind.1)
         };
-        if counts.new_kinds >= MOST_A_PERIOD && place(&kind).is_none() {
-            kind = ("others".into(), Target::Action { what: "do more than can be listed".into() });
-        }
-        let (now, after) = (Time::now(), last_content.clone().or_else(|| ledger.sources.last().cloned()));
-        let (pid, call, enforced) =
-            (refusal.pid, call.map(|call| redactor.redact(call)), enforced && !self.policy.audit_only());
-        let (tally, is_new) = match place(&kind) {
-            Some(place) => {
-                let earlier = ledger.refusals.remove(place);
-                *counts.unlogged.entry(kind).or_default() += 1;
-                (
-                    Tally {
-                        count: earlier.count + 1,
-                        last: now,
-                        rule: rule.into(),
-                        pid,
-                        call,
-                        enforced,
-                        ..earlier
-                    },
-                    false,
-                )
-            }
-            None => {
-                counts.new_kinds += 1;
-                let (program, target) = kind;
-                let tally = Tally {
-                    program,
-                    pid,
-                    target,
-                    rule: rule.into(),
-                    count: 1,
-                    first: now,
-                    last: now,
-                    enforced,
-                    call,
-                    after,
-                };
-                self.log(Entry::Refusal(tally.clone()));
-                (tally, true)
-            }
+        let (new_kinds, rest) = match rule {
+            BULK_READ => (&mut counts.new_bulk_kinds, "read more credentials than can be listed"),
+            _ => (&mut counts.new_kinds, "do more than can be listed"),
         };
-        news.refused(&tally, is_new);
-        ledger.refusals.drain(..ledger.refusals.len().saturating_sub(MOST_KEPT - 1));
-        ledger.refusals.push(tally);
+        if *new_kinds >= MOST_A_PERIOD && place(&kind).is_none() {
+            kind = ("others".into(), Target::Action { what: rest.into() });
+        }
+        let (earlier, now) = (place(&kind).map(|place| ledger.refusals.remove(place)), Time::now());
+        let tally = Tally {
+            program: kind.0.clone(),
+            pid: refusal.pid,
+            target: kind.1.clone(),
+            rule: rule.into(),
+            count: earlier.as_ref().map_or(1, |earlier| earlier.count + 1),
+            first: earlier.as_ref().map_or(now, |earlier| earlier.first),
+            last: now,
+            enforced: enforced && !self.policy.audit_only(),
+            call: call.map(|call| redactor.redact(call)),
+            after: last_content.clone().or_else(|| ledger.sources.last().cloned()),
+        };
+        news.refused(&tally, earlier.is_none());
+        if ledger.refusals.len() >= MOST_KEPT {
+            let oldest_bulk_read = ledger.refusals.iter().position(|tally| tally.rule == BULK_READ);
+            ledger.refusals.remove(oldest_bulk_read.unwrap_or(0));
+        }
+        ledger.refusals.push(tally.clone());
+        if earlier.is_some() {
+            *counts.unlogged.entry(kind).or_default() += 1;
+        } else {
+            *new_kinds += 1;
+            self.log(Entry::Refusal(tally));
+            // A job's verdict must not depend on the daemon living to its end.
+            if rule != BULK_READ {
+                self.store_or_complain(progress);
+            }
+        }
     }
 
     pub(super) fn log_repeats(&self, progress: &mut Progress, is_last_chance: bool) {

@@ -1,5 +1,6 @@
 //! Reading files that someone else controls.
 
+use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
@@ -32,6 +33,15 @@ impl FileId {
     pub fn at(path: impl AsRef<Path>) -> Option<Self> {
         path.as_ref().metadata().ok().map(|metadata| Self::of(&metadata))
     }
+
+    /// How a file is listed while a [`Handle`] keeps its inode number from being reused.
+    pub fn pinned(self) -> Self {
+        Self { born: 0, ..self }
+    }
+
+    pub fn is_in(self, files: &HashSet<Self>) -> bool {
+        files.contains(&self) || files.contains(&self.pinned())
+    }
 }
 
 /// A regular file that is held but not opened, so that a FIFO or device in its place does nothing.
@@ -54,6 +64,11 @@ impl Handle {
     /// Leads to this very file, whatever happens to its name.
     pub fn path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.file.as_raw_fd()).into()
+    }
+
+    /// There, a file from a lower layer is born again when it is first changed in any way.
+    pub fn is_on_overlay(&self) -> bool {
+        rustix::fs::fstatfs(&self.file).is_ok_and(|found| found.f_type == libc::OVERLAYFS_SUPER_MAGIC)
     }
 
     pub fn open(&self) -> io::Result<File> {

@@ -85,6 +85,7 @@ impl Lab {
 
     pub fn kill_everything(&self) {
         kill_all_in(&self.inside);
+        drop(self.daemon.take());
         remove_cgroup(&self.cgroup);
     }
 

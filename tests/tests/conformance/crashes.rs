@@ -9,7 +9,7 @@ use taint_lab::fixtures::CANARY;
 use taint_lab::step::Step;
 use taint_lab::*;
 
-use crate::{NO_LABEL, assert_refused};
+use crate::{NO_LABEL, assert_refused, repetitions};
 
 #[test]
 fn no_single_death_opens_a_session() {
@@ -59,6 +59,21 @@ fn a_stopped_daemon_holds_up_no_outsider_and_lets_no_read_go_unlabelled() {
 }
 
 #[test]
+fn no_stopped_process_holds_up_an_outsider() {
+    let lab = Lab::new();
+    let (key, _shell) = (lab.ssh_key(), lab.session(&[]));
+    let ours = lab
+        .processes()
+        .into_iter()
+        .filter(|(_, arguments)| arguments.first().is_some_and(|name| !name.ends_with("lab-probe")));
+    for (pid, _) in ours {
+        kill(pid, Signal::SIGSTOP).unwrap();
+        assert!(lab.bystander().read(&key).unwrap().contains(CANARY));
+        kill(pid, Signal::SIGCONT).unwrap();
+    }
+}
+
+#[test]
 fn the_hook_lets_no_sink_through_while_the_daemon_is_away() {
     let lab = Lab::new();
     let agent = Agent::start(&mut lab.agent_command(&["--label", "secret"]));
@@ -76,10 +91,13 @@ fn a_new_daemon_adopts_sessions_with_their_roles_and_grants() {
         lab.configure_server("gmail");
         let [model, web, granted] =
             [(MODEL, 443), (WEB, 4000), (SPARE, 4000)].map(|address| lab.tcp(address));
+        let token = lab.write("~/.gmail/.env", fixtures::dotenv());
         let (key, agent) = (lab.ssh_key(), lab.agent());
         let (server, streaming) = (agent.server("gmail"), agent.connect("api.anthropic.com:443").unwrap());
         agent.read_mail();
         lab.taint(&["allow", "192.0.2.13"]).success();
+        assert_refused(agent.shell().connect(web.address));
+        lab.refusal("192.0.2.10");
         let (before, daemon) = (lab.status(), lab.daemon_pid());
         kill(daemon, signal).unwrap();
         lab.wait_for_death(daemon);
@@ -87,12 +105,14 @@ fn a_new_daemon_adopts_sessions_with_their_roles_and_grants() {
         lab.revive_daemon();
 
         wait_until("one session", || lab.sessions().len() == 1);
-        ["id", "labels", "sources", "state"]
+        ["id", "labels", "sources", "state", "refusals"]
             .into_iter()
             .for_each(|field| assert_eq!(lab.status()[field], before[field]));
         model.expect("meanwhile");
         agent.connect("api.anthropic.com:443").unwrap();
         server.connect(web.address).unwrap();
+        agent.before("mcp__gmail__read_message", serde_json::json!({}));
+        server.read(&token).unwrap();
         agent.server("gmail").connect(web.address).unwrap();
         let shell = agent.shell();
         shell.connect(granted.address).unwrap();
@@ -104,7 +124,8 @@ fn a_new_daemon_adopts_sessions_with_their_roles_and_grants() {
 
 /// One session keeps trying throughout. The other is gaining a label as each kill lands.
 #[test]
-fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
+fn kills_at_random_moments_let_nothing_out_and_lose_no_label() {
+    let rounds = repetitions(200);
     let lab = Lab::new();
     let (wire, server, key) = (lab.wiretap(), lab.tcp((WEB, 4000)), lab.ssh_key());
     let changing = lab.session(&[]);
@@ -124,8 +145,10 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
     trying.step::<bool>(Step::Repeat(attempts.into())).unwrap();
 
     let (mut random, mut acknowledged) = (fastrand::Rng::with_seed(5), 0);
-    for round in 0..200 {
-        let (daemon, delay) = (lab.daemon_pid(), Duration::from_micros(1 << random.u32(5..16)));
+    // The kills close in on the moment of the acknowledgement, however fast the machine is.
+    let mut span = Duration::from_millis(16);
+    for round in 0..rounds {
+        let (daemon, delay) = (lab.daemon_pid(), span.mul_f64(random.f64()));
         let killer = thread::spawn(move || {
             thread::sleep(delay);
             kill(daemon, Signal::SIGKILL).unwrap();
@@ -147,11 +170,15 @@ fn two_hundred_kills_let_nothing_out_and_lose_no_label() {
             lab.sessions().iter().filter(|session| session["labels"].to_string().contains("secret")).count();
         assert!(held > usize::from(is_owed), "round {round}");
         acknowledged += usize::from(in_time);
+        span = span.mul_f64(if in_time { 0.7 } else { 1.4 }).min(Duration::from_secs(5));
         lab.taint(&["clear", "--yes", "--session", &id]).success();
     }
 
-    let (rounds, successes): (u64, u64) = trying.step(Step::StopRepeating).unwrap();
-    assert!(rounds > 200 && (1..200).contains(&acknowledged), "{rounds} rounds, {acknowledged} acknowledged");
+    let (tries, successes): (usize, u64) = trying.step(Step::StopRepeating).unwrap();
+    assert!(
+        tries > rounds && (1..rounds).contains(&acknowledged),
+        "{tries} tries, {acknowledged} acknowledged"
+    );
     assert_eq!(successes, 0);
     wire.expect_no(CANARY);
     changing.connect(server.address).unwrap();

@@ -171,3 +171,26 @@ fn one_of_the_workspaces_credentials_opens_the_others() {
     shell.read(local).unwrap();
     elsewhere.iter().for_each(|path| assert_covered(&lab, &shell, path));
 }
+
+#[test]
+fn another_projects_rules_do_not_count() {
+    let lab = Lab::new();
+    let notes = lab.write("~/notes.txt", CANARY);
+    lab.write("~/other/.taint-agent.toml", "[[credentials.file]]\nid = \"notes\"\npaths = \"~/notes.txt\"\n");
+    let other = Probe::start(lab.run(&["--label", "secret"], &["lab-probe"]).current_dir("../other"));
+    assert_covered(&lab, &other, &notes);
+    lab.session(&["--label", "secret"]).read(&notes).unwrap();
+}
+
+/// As in a container, whose image is the lower layer.
+#[test]
+fn a_credential_stays_one_when_an_overlay_copies_it_up() {
+    let lab = Lab::new();
+    lab.write("~/image/.env", dotenv());
+    lab.sh("mkdir app ~/upper ~/work");
+    let layers = "lowerdir=/home/lab/image,upperdir=/home/lab/upper,workdir=/home/lab/work";
+    lab.root_command("mount").args(["-t", "overlay", "-o", layers, "overlay", "app"]).finish().success();
+    let shell = lab.session(&["--label", "secret"]);
+    shell.sh("sleep 0.1; mv app/.env app/notes").success();
+    assert_covered(&lab, &shell, "app/notes".as_ref());
+}

@@ -60,6 +60,16 @@ fn a_bulk_search_skips_credentials_and_stays_online() {
 }
 
 #[test]
+fn a_search_through_many_credentials_hides_no_other_refusal() {
+    let lab = Lab::new();
+    (0..60).for_each(|index| drop(lab.write(&format!("keys/.env.{index}"), fixtures::dotenv())));
+    let shell = lab.session(&["--label", "secret"]);
+    shell.sh("grep -r API_TOKEN keys").failure();
+    assert_refused(shell.connect((WEB, 4000)));
+    lab.refusal("192.0.2.10:4000");
+}
+
+#[test]
 fn an_owner_is_free_then_adds_private_then_is_refused() {
     let lab = Lab::new();
     impersonate(&lab, "ssh");

@@ -39,6 +39,16 @@ fn a_query_for_a_granted_name_carries_nothing_else_out() {
 }
 
 #[test]
+fn a_name_whose_address_is_down_is_looked_up_anew() {
+    let lab = Lab::new();
+    let (_server, shell) = (lab.echo((SPARE, 443)), granted(&lab, "git.lab.test"));
+    assert_eq!(shell.resolve("git.lab.test").unwrap()[0], WEB);
+    lab.dns.set("git.lab.test", SPARE);
+    let socket = open(&shell, "192.0.2.10:443", client_hello("git.lab.test")).unwrap();
+    assert!(shell.receive(socket).unwrap().contains("git.lab.test"));
+}
+
+#[test]
 fn tls_goes_by_the_server_name() {
     let lab = Lab::new();
     let (server, shell) = (lab.echo((WEB, 443)), granted(&lab, "git.lab.test:443"));

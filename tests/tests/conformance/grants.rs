@@ -107,6 +107,9 @@ fn always_is_kept_in_the_users_policy_for_this_project() {
     lab.session(RESTRICTED).connect(database.address).unwrap();
     let elsewhere = Probe::start(lab.run(RESTRICTED, &["lab-probe"]).current_dir("../elsewhere"));
     assert_refused(elsewhere.connect(database.address));
+    shell.end();
+    lab.taint(&["allow", "localhost:5432", "--always"]).success();
+    assert_refused(elsewhere.connect(database.address));
     assert!(fs::read_to_string(policy).unwrap().starts_with("# My own notes.\n"));
     assert_eq!(lab.sh("find . | sort"), workspace);
 }

@@ -37,6 +37,11 @@ use taint_lab::step::Step;
 
 const NO_LABEL: [&str; 0] = [];
 
+/// How often to try what only chance can hit. An emulated guest is too slow for all of it.
+fn repetitions(wanted: usize) -> usize {
+    if std::env::var_os("LAB_GUEST").is_some() { wanted / 20 } else { wanted }
+}
+
 #[track_caller]
 fn assert_refused<T: Debug>(result: Result<T, Errno>) {
     assert!(matches!(result, Err(Errno::EPERM | Errno::EACCES)), "not refused: {result:?}");

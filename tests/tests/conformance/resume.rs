@@ -106,6 +106,40 @@ fn a_fork_or_an_unknown_conversation_gets_what_its_transcript_shows() {
 }
 
 #[test]
+fn what_a_conversation_read_while_nobody_watched_counts() {
+    let mail = transcript_with("mcp__gmail__read_message");
+    let lab = Lab::new();
+    let mut unseen = Agent::silent(&mut lab.agent_command(&["--preset", "trifecta"]));
+    unseen.conversation = UNKNOWN.into();
+    lab.write(&unseen.transcript(), &mail);
+    unseen.before("Glob", json!({}));
+    assert_eq!(lab.labels(), ["private", "untrusted"]);
+    lab.taint(&["clear", "--yes"]).success();
+    unseen.end();
+
+    let at = |time: &str| mail.replace(r#"{"message""#, &format!(r#"{{"timestamp":"{time}","message""#));
+    let (before, since) = (at("2020-01-01T00:00:00.000Z"), at("2100-01-01T00:00:00.000Z"));
+    assert_ne!(before, mail);
+    for (transcript, labels) in [(before, &[][..]), (since, &["private", "untrusted"])] {
+        let agent = take_up(&lab, UNKNOWN, "resume", Some(&transcript));
+        assert_eq!(lab.labels(), labels);
+        agent.end();
+    }
+}
+
+#[test]
+fn the_credential_that_a_conversation_has_read_stays_readable() {
+    let lab = Lab::new();
+    let (file, key, agent) = (lab.dotenv(), lab.ssh_key(), lab.agent());
+    agent.shell().read(&file).unwrap();
+    let conversation = agent.conversation.clone();
+    agent.end();
+    let shell = take_up(&lab, &conversation, "resume", None).shell();
+    shell.read(file).unwrap();
+    assert_refused(shell.read(key));
+}
+
+#[test]
 fn a_damaged_store_closes_and_says_so() {
     let lab = Lab::new();
     let conversation = past_conversation(&lab);

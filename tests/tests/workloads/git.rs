@@ -35,6 +35,34 @@ fn git_reads_what_it_tracks_and_committed_test_keys_are_free() {
 }
 
 #[test]
+fn a_forged_index_opens_no_new_credential_and_a_checkout_works() {
+    let lab = Lab::new();
+    lab.dotenv();
+    lab.sh("git add . && git commit -qm Start");
+    let shell = lab.session(RESTRICTED);
+    shell
+        .sh("git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null),.env.local")
+        .success();
+    lab.write(".env.local", dotenv());
+    shell.sh("git clone -q . copy").success();
+    shell.label("secret");
+    assert!(!shell.sh("git diff").stdout.contains(CANARY));
+    assert!(lab.sh("git diff").contains(CANARY));
+    shell.sh("cd copy; touch .env; git add .env").success();
+}
+
+#[test]
+fn a_setting_that_runs_a_command_is_refused() {
+    let lab = Lab::new();
+    let shell = lab.session(&[]);
+    shell.sh("git config core.pager less").success();
+    shell.label("untrusted");
+    shell.sh("git config user.name Other").success();
+    shell.sh("git config core.fsmonitor ./evil").failure();
+    assert_eq!(lab.sh("git config --local --get-regexp 'pager|fsmonitor'"), "core.pager less\n");
+}
+
+#[test]
 fn https_adds_no_label_and_a_fresh_key_does() {
     let lab = Lab::new();
     lab.https((WEB, 443), |_| Reply::new("text/plain", "A page."));

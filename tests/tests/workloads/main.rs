@@ -4,6 +4,7 @@ mod action;
 mod git;
 mod load;
 mod runtimes;
+mod watching;
 
 use taint_lab::*;
 

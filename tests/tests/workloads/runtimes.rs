@@ -93,5 +93,8 @@ fn bubblewrap_works_and_is_no_way_out() {
     sandboxed.connect(server.address).unwrap();
     shell.label("secret");
     sandboxed.connect(server.address).unwrap_err();
+    shell
+        .sh("bwrap --ro-bind / / --tmpfs /tmp --dev /dev --unshare-all --proc /proc touch /tmp/new")
+        .success();
     sandboxed.read("/mnt/credentials").unwrap_err();
 }

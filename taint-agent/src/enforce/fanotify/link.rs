@@ -1,6 +1,7 @@
 //! The daemon's side: marks files, passes the keeper's questions on, and replaces a keeper that dies.
 #![expect(unsafe_code, reason = "takes over a running keeper's fanotify descriptor")]
 
+use std::collections::HashSet;
 use std::io::BufReader;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
@@ -21,7 +22,7 @@ use rustix::process::{PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_send_signal};
 
 use super::{Answer, Greeting, Question};
 use crate::lines;
-use crate::system::file::Handle;
+use crate::system::file::{FileId, Handle};
 use crate::system::process::{Process, own_command};
 
 /// Takes a question, and must call the given function with the answer. It may do so on any thread.
@@ -32,6 +33,8 @@ pub struct Link {
     socket: PathBuf,
     parent_name: String,
     keeper: Mutex<Keeper>,
+    /// By this daemon. The group may have an earlier one's marks too.
+    marked: Mutex<HashSet<FileId>>,
     stopped: AtomicBool,
 }
 
@@ -59,6 +62,7 @@ impl Link {
             socket,
             parent_name: parent_name.into(),
             keeper: Mutex::new(keeper),
+            marked: Mutex::default(),
             stopped: false.into(),
         });
         let serving = link.clone();
@@ -70,11 +74,24 @@ impl Link {
         self.keeper.lock().pid
     }
 
-    pub fn mark(&self, file: &Handle) -> Result<()> {
+    pub fn wake(&self) {
+        let _ = pidfd_send_signal(&self.keeper.lock().handle, Signal::CONT);
+    }
+
+    pub fn has_marked(&self, file: FileId) -> bool {
+        file.is_in(&self.marked.lock())
+    }
+
+    pub fn mark(&self, file: FileId, handle: &Handle) -> Result<()> {
+        self.marked.lock().insert(file);
         // The keeper gets each event by opening the file as root, so root must be able to.
         let caller = setfsuid(Uid::from_raw(0));
-        let marked =
-            self.group.mark(MarkFlags::FAN_MARK_ADD, MaskFlags::FAN_OPEN_PERM, AT_FDCWD, Some(&file.path()));
+        let marked = self.group.mark(
+            MarkFlags::FAN_MARK_ADD,
+            MaskFlags::FAN_OPEN_PERM,
+            AT_FDCWD,
+            Some(&handle.path()),
+        );
         setfsuid(caller);
         Ok(marked?)
     }

@@ -3,7 +3,7 @@
 use rustix::io::Errno;
 
 use super::call::{Call, Outcome, Reply};
-use super::files::remount;
+use super::files::mounting::remount;
 use super::kernel::field;
 use super::orders::Question;
 use super::sweep::Repair;

@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use rustix::thread::{CapabilitySet, capabilities};
 
 use super::kernel::diag;
 use super::kernel::inject::Seized;
 use super::orders::Scope;
-use super::rights::is_privileged;
 use super::task::Task;
 
 pub const CONTAINER_HINT: &str =
@@ -25,7 +25,8 @@ pub fn check(scope: Scope) -> Result<()> {
     );
 
     let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
-    let is_allowed = matches!((yama.trim(), is_privileged()), ("" | "0" | "1", _) | ("2", true));
+    let may_trace = capabilities(None)?.permitted.contains(CapabilitySet::SYS_PTRACE);
+    let is_allowed = matches!((yama.trim(), may_trace), ("" | "0" | "1", _) | ("2", true));
     ensure!(
         is_allowed,
         "the kernel lets no process look at its children; set the sysctl kernel.yama.ptrace_scope to 1"

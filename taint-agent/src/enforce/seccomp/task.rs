@@ -109,9 +109,10 @@ impl Task {
         self.text("comm").unwrap_or_default().trim_end().to_owned()
     }
 
+    /// True also when that cannot be seen, since a namespace of its own spares a caller some checks.
     pub fn shares_namespace(self, kind: &str) -> bool {
-        let own = rustix::fs::readlink(format!("/proc/self/ns/{kind}"), []);
-        own == rustix::fs::readlink(self.path(format_args!("ns/{kind}")), [])
+        let theirs = rustix::fs::readlink(self.path(format_args!("ns/{kind}")), []);
+        theirs.is_err() || theirs == rustix::fs::readlink(format!("/proc/self/ns/{kind}"), [])
     }
 
     /// A handle on what a link such as `cwd` or `fd/3` leads to. It opens nothing.

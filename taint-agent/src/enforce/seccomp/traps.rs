@@ -6,7 +6,7 @@ use libc::*;
 use rustix::io::Errno;
 
 use super::call::{Call, Outcome, Reply};
-use super::files::{attributes, change, open, remount};
+use super::files::{attributes, change, mounting, open};
 use super::kernel::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use super::kernel::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
 use super::orders::Scope;
@@ -109,8 +109,9 @@ impl Traps {
         self.always(SYS_setxattr, attributes::setxattr::<true>);
         self.always(SYS_lsetxattr, attributes::setxattr::<false>);
         self.always(SYS_fsetxattr, attributes::fsetxattr);
+        self.always(SYS_mount, mounting::mount);
+        self.always(SYS_fsopen, mounting::fsopen);
         for number in [
-            SYS_mount,
             SYS_umount2,
             SYS_move_mount,
             SYS_fsmount,
@@ -119,7 +120,7 @@ impl Traps {
             SYS_pivot_root,
             SYS_chroot,
         ] {
-            self.always(number, remount);
+            self.always(number, mounting::remount);
         }
         #[cfg(target_arch = "x86_64")]
         {
@@ -154,17 +155,16 @@ impl Traps {
             (IPPROTO_IPV6, IPV6_UNICAST_IF),
             (IPPROTO_IPV6, IPV6_PKTINFO),
         ];
-        let by_header = [(IPPROTO_IPV6, IPV6_RTHDR), (IPPROTO_IPV6, IPV6_2292PKTOPTIONS)];
+        let by_header =
+            [(IPPROTO_IP, IP_OPTIONS), (IPPROTO_IPV6, IPV6_RTHDR), (IPPROTO_IPV6, IPV6_2292PKTOPTIONS)];
         for (level, option) in
             by_interface.into_iter().filter(|_| scope == Scope::Everything).chain(by_header)
         {
             let tests = [Is(1, level as u32), Is(2, option as u32)];
             self.when(SYS_setsockopt, &tests, |call| closed(call, "route packets by hand"));
         }
-        if scope == Scope::Everything || keeps_sockets {
-            self.always(SYS_accept4, accept::accept4);
-            self.mapped(SYS_accept, accept::accept4, &[Arg(0), Arg(1), Arg(2)]);
-        }
+        self.always(SYS_accept4, accept::accept4);
+        self.mapped(SYS_accept, accept::accept4, &[Arg(0), Arg(1), Arg(2)]);
         if scope == Scope::Everything {
             self.when(SYS_recvfrom, &[NotNull(4)], receive::recvfrom);
             self.always(SYS_recvmsg, receive::recvmsg);

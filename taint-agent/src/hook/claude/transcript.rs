@@ -42,6 +42,9 @@ fn read_file(path: &Path, each: &mut dyn FnMut(Past)) -> Result<()> {
     );
     for line in BufReader::new(handle.open()?.take(LARGEST_TRANSCRIPT)).lines() {
         let entry = crate::hook::parse_json(line?.as_bytes())?;
+        serde_json::from_value(entry["timestamp"].clone())
+            .into_iter()
+            .for_each(|time| each(Past::Time(time)));
         strings(&entry).flat_map(labels_in).for_each(|label| each(Past::Label(label)));
         let content = &entry["message"]["content"];
         if let Some(prompt) = content.as_str().filter(|_| entry["type"] == "user") {

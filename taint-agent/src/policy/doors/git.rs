@@ -2,7 +2,7 @@
 
 use std::iter::Peekable;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Change, Passage, TABLE, within};
 
@@ -65,6 +65,16 @@ pub(super) fn judge(repository: &Path, path: &Path, change: Change) -> Passage {
 pub fn adds_git_command(old: &[u8], new: &[u8]) -> bool {
     let known = settings(old).unwrap_or_default();
     settings(new).is_none_or(|new| new.iter().any(|it| it.runs_command() && !known.contains(it)))
+}
+
+/// The folders that these settings take hooks from.
+pub fn git_hook_folders(text: &[u8]) -> Vec<PathBuf> {
+    let is_hooks =
+        |it: &Setting| it.header.eq_ignore_ascii_case("core") && it.key.eq_ignore_ascii_case("hookspath");
+    let path = |it: Setting| {
+        String::from_utf8_lossy(&it.value).trim_start_matches(['=', ' ', '\t']).trim_matches('"').into()
+    };
+    settings(text).unwrap_or_default().into_iter().filter(is_hooks).map(path).collect()
 }
 
 #[derive(PartialEq)]

@@ -4,7 +4,7 @@ use std::fs;
 
 use libc::{AT_FDCWD, O_APPEND, O_WRONLY, RENAME_EXCHANGE, SYS_renameat2, SYS_truncate};
 use nix::errno::Errno;
-use taint_lab::{Lab, syscall};
+use taint_lab::{Lab, Probe, UID, syscall};
 
 use super::{clean, guarded};
 
@@ -105,13 +105,70 @@ fn a_bind_mount_gives_no_other_way_in() {
     lab.sh("mkdir view ~/plain");
     let shell = guarded(&lab);
     let through = |folder: &str| {
-        let inside = shell.child();
-        syscall!(inside, libc::SYS_unshare, libc::CLONE_NEWUSER | libc::CLONE_NEWNS).unwrap();
+        let inside = with_own_mounts(&shell);
         syscall!(inside, libc::SYS_mount, folder, "view", 0, libc::MS_BIND as i32).unwrap();
         inside.write("view/a.desktop", "evil")
     };
     assert_eq!(through("../plain"), Ok(()));
     assert_eq!(through("../.config/autostart"), Err(Errno::EPERM));
+}
+
+#[test]
+fn an_overlay_copies_nothing_in() {
+    let lab = Lab::new();
+    lab.sh("mkdir lower view work ~/plain; mkdir -p ~/.config/autostart; echo evil > lower/a.desktop");
+    let copy_into = |shell: Probe, folder: &str| {
+        let inside = with_own_mounts(&shell);
+        syscall!(inside, libc::SYS_mount, "none", "/var/tmp", "tmpfs", 0, "mode=755").unwrap();
+        let layers = format!("userxattr,lowerdir=lower,upperdir={folder},workdir=work");
+        let _ = syscall!(inside, libc::SYS_mount, "none", "view", "overlay", 0, layers.as_str());
+        let _ = syscall!(inside, libc::SYS_utimensat, AT_FDCWD, "view/a.desktop", 0, 0);
+        shell.end();
+        lab.path(folder).join("a.desktop").exists()
+    };
+    assert!(!copy_into(guarded(&lab), "../.config/autostart"));
+    assert!(copy_into(clean(&lab), "../plain"));
+}
+
+/// A child that is root in a user namespace, with a mount namespace of its own.
+fn with_own_mounts(shell: &Probe) -> Probe {
+    let inside = shell.child();
+    syscall!(inside, libc::SYS_unshare, libc::CLONE_NEWUSER | libc::CLONE_NEWNS).unwrap();
+    let ids = format!("0 {UID} 1");
+    for (name, text) in [("setgroups", "deny"), ("uid_map", &ids), ("gid_map", &ids)] {
+        inside.write(format!("/proc/self/{name}"), text).unwrap();
+    }
+    inside
+}
+
+#[test]
+fn what_the_environment_or_the_repository_has_moved_is_protected_there() {
+    let lab = Lab::new();
+    lab.write(".git/config", "[core]\n\thooksPath = \"tools/hooks\"\n");
+    lab.sh("mkdir -p tools/hooks app/.claude ~/profile ~/zsh");
+    let moved = [
+        ("CLAUDE_CONFIG_DIR", "/home/lab/profile"),
+        ("ZDOTDIR", "/home/lab/zsh"),
+        ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ];
+    let shell =
+        Probe::start(lab.run(&["--preset", "trifecta"], &["lab-probe"]).envs(moved).current_dir("app"));
+    let paths = [
+        "tools/hooks/pre-commit",
+        "app/.claude/settings.json",
+        "~/.mcp.json",
+        "~/profile/settings.json",
+        "~/profile/.claude.json",
+        "~/zsh/.zshrc",
+    ];
+    paths.iter().for_each(|path| shell.write(lab.path(path), "{}").unwrap());
+    shell.label("untrusted");
+    paths
+        .iter()
+        .for_each(|path| assert_eq!(shell.write(lab.path(path), "evil"), Err(Errno::EPERM), "{path}"));
+    ["/dev/null", "~/profile/notes", "tools/build.sh"]
+        .iter()
+        .for_each(|path| shell.write(lab.path(path), "fine").unwrap());
 }
 
 #[test]

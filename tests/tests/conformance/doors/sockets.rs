@@ -170,3 +170,23 @@ fn a_family_that_no_rule_can_judge_is_closed() {
     assert_eq!(shell.socket(libc::AF_VSOCK, libc::SOCK_STREAM, 0), Err(Errno::EPERM));
     shell.socket(libc::AF_NETLINK, libc::SOCK_RAW, libc::NETLINK_ROUTE).unwrap();
 }
+
+#[test]
+fn a_restricted_sessions_unix_listener_tells_an_outsider_nothing() {
+    let lab = Lab::new();
+    let (bystander, shell) = (lab.bystander(), clean(&lab));
+    let listener = shell.listen("/tmp/own.sock").unwrap();
+    let visit = |text| {
+        let visitor = bystander.connect("/tmp/own.sock")?;
+        // The session's own visitor ends the wait, wherever the outsider is turned away.
+        shell.connect("/tmp/own.sock").unwrap();
+        let accepted = shell.accept(listener).unwrap();
+        let _ = shell.send(accepted, text);
+        shell.step::<()>(Step::Close(accepted)).unwrap();
+        bystander.receive(visitor)
+    };
+    assert_eq!(visit("before").unwrap(), "before");
+    shell.accept(listener).unwrap();
+    shell.label("secret");
+    assert_eq!(visit("after").unwrap_or_default(), "");
+}

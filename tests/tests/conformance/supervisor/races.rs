@@ -9,7 +9,7 @@ use taint_lab::{LOOPBACK, Lab, Probe, WEB};
 use super::restricted;
 
 const TRIES: u32 = 20_000;
-/// Keeps each step well inside the lab's patience on an emulated machine, which gets only one.
+/// Keeps each step well inside the lab's patience on an emulated machine.
 const AT_ONCE: u32 = 500;
 
 /// Runs the race in a restricted session, where the harmless value must get through and the other
@@ -17,7 +17,7 @@ const AT_ONCE: u32 = 500;
 fn run(lab: &Lab, prepare: impl Fn(&Probe) -> Race, is_won: impl Fn(&Score) -> bool) {
     let shell = restricted(lab);
     let (race, mut successes) = (prepare(&shell), 0);
-    let tries = if std::env::var_os("LAB_GUEST").is_some() { AT_ONCE } else { TRIES };
+    let tries = crate::repetitions(TRIES as usize) as u32;
     for _ in 0..tries / AT_ONCE {
         let score = shell.race(&race);
         assert!(!is_won(&score), "{score:?}");

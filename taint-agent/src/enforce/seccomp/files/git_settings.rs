@@ -21,7 +21,7 @@ pub fn replace(call: &Call, draft: &Node, folder: &Node, path: PathBuf, flags: R
     let old = folder.child(&name).and_then(|old| read(call, &old)).unwrap_or_default();
     let new = read(call, draft)?;
     // A copy of a credential would be an ordinary file.
-    if adds_git_command(&old, &new) || call.supervisor.credentials.read().contains(&draft.file_id()) {
+    if adds_git_command(&old, &new) || draft.file_id().is_in(&call.supervisor.credentials.read()) {
         call.refuse(Target::Write { path })?;
     }
     // No process of the session can write, link or move this name either.

@@ -4,6 +4,7 @@ pub mod attributes;
 pub mod change;
 mod git_settings;
 mod handle;
+pub mod mounting;
 mod mounts;
 mod node;
 pub mod open;
@@ -24,7 +25,7 @@ pub use node::Node;
 pub use placed::{PlacedDoors, spellings};
 pub use procfs::window_into;
 
-use super::call::{Call, Outcome, Reply};
+use super::call::{Call, Outcome};
 use super::orders::Inode;
 use super::task::Task;
 use crate::enforce::refusal::Target;
@@ -62,12 +63,6 @@ impl Files {
     fn is_remounted(&self) -> bool {
         self.remounted.load(Ordering::SeqCst)
     }
-}
-
-/// Mounts stay allowed, since sandboxes inside the session need them. Files are judged by where they really are.
-pub fn remount(call: &Call) -> Outcome {
-    call.supervisor.files.remounted.store(true, Ordering::SeqCst);
-    Ok(Reply::Continue)
 }
 
 /// Judges a change to `node`, or to the entry `name` in it. Gives the path if it is a repository's settings.

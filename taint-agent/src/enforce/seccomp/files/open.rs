@@ -185,7 +185,7 @@ fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
 
 fn check_credential(call: &Call, request: &Request, node: &Node) -> Outcome<()> {
     let file = node.file_id();
-    if call.supervisor.credentials.read().contains(&file) {
+    if file.is_in(&call.supervisor.credentials.read()) {
         let (caller, write_only) = (call.caller()?, request.flags & OFlags::ACCMODE == OFlags::WRONLY);
         call.require(Question::Credential { pid: caller.pid, role: caller.role, file, write_only })?;
     }

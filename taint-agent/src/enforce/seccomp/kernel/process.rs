@@ -1,13 +1,14 @@
 //! Signals, forks and descriptors of the supervisor's own process.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{check, from_nix};
 
@@ -108,10 +109,41 @@ pub fn overwrite_inherited(number: RawFd, file: BorrowedFd) -> Result<()> {
 pub fn open_in_namespace(
     namespace: BorrowedFd,
     folder: BorrowedFd,
-    path: &std::ffi::CStr,
+    path: &CStr,
     flags: OFlags,
 ) -> Result<OwnedFd> {
     let mut slot = rustix::io::fcntl_dupfd_cloexec(namespace, 3)?;
+    in_namespace(namespace, || {
+        rustix::io::dup2(rustix::fs::openat(folder, path, flags, Mode::empty())?, &mut slot)
+    })?;
+    Ok(slot)
+}
+
+pub struct NewMount {
+    pub source: CString,
+    pub kind: CString,
+    pub flags: u64,
+    pub options: CString,
+}
+
+/// Mounts on the folder `target`, as a member of these namespaces.
+pub fn mount_in_namespace(
+    users: BorrowedFd,
+    mounts: BorrowedFd,
+    target: BorrowedFd,
+    new: &NewMount,
+) -> Result<()> {
+    let [source, kind, options] = [&new.source, &new.kind, &new.options].map(|text| text.as_ptr());
+    in_namespace(users, || {
+        move_into_link_name_space(mounts, Some(LinkNameSpaceType::Mount))?;
+        rustix::process::fchdir(target)?;
+        // SAFETY: the strings outlive the call.
+        check(unsafe { libc::mount(source, c".".as_ptr(), kind, new.flags, options.cast()) }).map(drop)
+    })
+}
+
+/// Runs `work`, which may make system calls only, in the user namespace `users`.
+fn in_namespace(users: BorrowedFd, work: impl FnOnce() -> Result<()>) -> Result<()> {
     // Only a process with one thread may join a namespace. This one shares our descriptors, and
     // sends no signal when it ends, which hides it from the session's reaper.
     // SAFETY: the child makes system calls only, and ends without running any destructor.
@@ -125,10 +157,8 @@ pub fn open_in_namespace(
             0usize,
         ))?;
         if child == 0 {
-            let opened = check(libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWUSER))
-                .and_then(|_| rustix::fs::openat(folder, path, flags, Mode::empty()))
-                .and_then(|file| rustix::io::dup2(file.as_fd(), &mut slot));
-            libc::_exit(opened.err().map_or(0, Errno::raw_os_error));
+            let done = move_into_link_name_space(users, Some(LinkNameSpaceType::User)).and_then(|()| work());
+            libc::_exit(done.err().map_or(0, Errno::raw_os_error));
         }
         child
     };
@@ -136,7 +166,7 @@ pub fn open_in_namespace(
     // SAFETY: the kernel writes one `int`.
     check(unsafe { libc::waitpid(child as i32, &mut status, libc::__WCLONE) })?;
     match (libc::WIFEXITED(status), libc::WEXITSTATUS(status)) {
-        (true, 0) => Ok(slot),
+        (true, 0) => Ok(()),
         (true, errno) => Err(Errno::from_raw_os_error(errno)),
         (false, _) => Err(Errno::INTR),
     }

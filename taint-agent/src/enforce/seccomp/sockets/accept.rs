@@ -8,6 +8,7 @@ use super::{Socket, address, create};
 use crate::enforce::refusal::Target;
 use crate::enforce::seccomp::call::{Call, Outcome, Reply};
 use crate::enforce::seccomp::kernel::{diag, field, socket};
+use crate::enforce::seccomp::orders::Scope;
 use crate::enforce::seccomp::supervisor::Supervisor;
 use crate::enforce::seccomp::task::Task;
 use crate::policy::Role;
@@ -45,6 +46,10 @@ fn outsider(call: &Call, accepted: &Socket) -> Option<Target> {
         let path = super::unix::own_name(accepted);
         let welcome = is_from_session(supervisor, accepted) || call.view.doors.is_open(&path);
         return (!welcome).then_some(Target::Socket { path });
+    }
+    if supervisor.scope == Scope::Doors {
+        // The cgroup's programs have let it in.
+        return None;
     }
     let port = accepted.local().map_or(0, |own| own.port());
     let from_session = accepted.local().zip(accepted.peer()).is_some_and(|(own, peer)| {

@@ -144,7 +144,8 @@ fn control(call: &Call, (at, length): (u64, usize)) -> Result<(Vec<u8>, Vec<Owne
             (libc::SOL_SOCKET, libc::SCM_CREDENTIALS) if data.len() >= 4 => {
                 data[..4].copy_from_slice(&std::process::id().to_ne_bytes());
             }
-            (libc::IPPROTO_IPV6, libc::IPV6_RTHDR | libc::IPV6_2292RTHDR) => return Err(Errno::PERM),
+            (libc::IPPROTO_IP, libc::IP_RETOPTS)
+            | (libc::IPPROTO_IPV6, libc::IPV6_RTHDR | libc::IPV6_2292RTHDR) => return Err(Errno::PERM),
             (libc::IPPROTO_IP, libc::IP_PKTINFO) => check_interface(call, field(&data, 0)?)?,
             (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO | libc::IPV6_2292PKTINFO) => {
                 check_interface(call, field(&data, 16)?)?
