@@ -22,7 +22,7 @@ pub struct Setup {
 }
 
 impl Default for Setup {
-    /// The mode in `LAB_MODE`, and the binaries that were built along with the caller.
+    /// The mode in `LAB_MODE`, and the product in `LAB_PRODUCT` or else the one built along with the caller.
     fn default() -> Self {
         let caller = env::current_exe().unwrap();
         let mut folders = caller.ancestors().skip(1);
@@ -30,7 +30,7 @@ impl Default for Setup {
             folders.find(|folder| !folder.ends_with("deps") && !folder.ends_with("examples")).unwrap();
         Self {
             mode: Mode::from_environment(),
-            product: folder.join("taint-agent"),
+            product: env::var_os("LAB_PRODUCT").map_or_else(|| folder.join("taint-agent"), Into::into),
             probe: folder.join("lab-probe"),
         }
     }

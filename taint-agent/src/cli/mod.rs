@@ -21,7 +21,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
@@ -114,11 +114,7 @@ pub fn main() -> ExitCode {
     };
     dispatch(cli.command, cli.socket.as_deref()).unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.
-        if failure == 1
-            && error
-                .downcast_ref::<io::Error>()
-                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if failure == 1 && error.is::<ReaderGone>() {
             return ExitCode::SUCCESS;
         }
         let _ = writeln!(io::stderr(), "taint-agent: {error:#}");
@@ -148,7 +144,7 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "taint-agent", &mut script);
-            Ok(io::stdout().write_all(&script)?)
+            say(String::from_utf8(script)?.trim_end())
         }
         Command::Keeper { cgroup } => fanotify::keeper::run(&cgroup),
         Command::Probe => probe::run(),
@@ -158,7 +154,19 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
 
 /// `println!` that fails, instead of panicking, when the reader has gone.
 fn say(text: impl std::fmt::Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}")?)
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(error).context(ReaderGone),
+        written => Ok(written?),
+    }
+}
+
+#[derive(Debug)]
+struct ReaderGone;
+
+impl std::fmt::Display for ReaderGone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("nobody reads the output")
+    }
 }
 
 fn say_json(value: &impl Serialize) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::Daemon;
 use crate::enforce::rules::Rules;
 use crate::enforce::{Enforcer, Mechanism};
-use crate::policy::{Policy, State};
+use crate::policy::State;
 use crate::session::record::{Ledger, Origin, Source};
 
 pub const UNSTORED_LABEL: &str = "a label that was enforced but not yet stored when the daemon stopped";
@@ -34,7 +34,7 @@ impl Daemon {
     }
 
     fn adopt_session(self: &Arc<Self>, origin: Origin, mut ledger: Ledger) -> Result<()> {
-        let policy = Arc::new(Policy::compile(&origin.inputs)?);
+        let policy = self.policy(&origin.inputs)?;
         let held = match (origin.mechanisms.membership, &self.kernel) {
             (Mechanism::Seccomp, _) => None,
             (_, Ok(kernel)) => Some(kernel.session(&origin.id)?),

@@ -28,6 +28,7 @@ use crate::enforce::doors::KernelDoors;
 use crate::enforce::kernel::{Kernel, KernelSession};
 use crate::gateway;
 use crate::paths::Paths;
+use crate::policy::{Inputs, Policy};
 use crate::session::{Services, Session};
 use crate::store::Store;
 
@@ -41,6 +42,8 @@ pub struct Daemon {
     kernel: Result<Arc<Kernel>, String>,
     sessions: RwLock<Sessions>,
     inventories: Mutex<Vec<inventories::Shared>>,
+    /// The next session is likely to have the same.
+    last_policy: Mutex<Option<(Inputs, Arc<Policy>)>>,
     /// Shared while a session is being made, and exclusive while the planes are taken down.
     starting: RwLock<()>,
     /// A session has started since the last tick, though it may be over already.
@@ -82,6 +85,7 @@ impl Daemon {
             services,
             sessions: RwLock::default(),
             inventories: Mutex::default(),
+            last_policy: Mutex::default(),
             starting: RwLock::default(),
             has_started: AtomicBool::default(),
             enrolling: Mutex::default(),
@@ -99,6 +103,15 @@ impl Daemon {
 
     fn mechanisms(&self) -> Mechanisms {
         self.kernel.as_ref().map(|kernel| kernel.mechanisms()).unwrap_or_default()
+    }
+
+    fn policy(&self, inputs: &Inputs) -> Result<Arc<Policy>> {
+        if let Some((_, policy)) = self.last_policy.lock().as_ref().filter(|(last, _)| last == inputs) {
+            return Ok(policy.clone());
+        }
+        let policy = Arc::new(Policy::compile(inputs)?);
+        *self.last_policy.lock() = Some((inputs.clone(), policy.clone()));
+        Ok(policy)
     }
 
     fn running(&self, id: &str) -> Option<Running> {

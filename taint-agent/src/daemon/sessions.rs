@@ -86,7 +86,7 @@ impl Daemon {
         );
 
         let (inputs, mut warnings) = user.with_rights(|| gather_policy(&user, &start))?;
-        let policy = Arc::new(Policy::compile(&inputs)?);
+        let policy = self.policy(&inputs)?;
         warnings.extend(policy.warnings().iter().cloned());
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
         let invocation = Invocation {

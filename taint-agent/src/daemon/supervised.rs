@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::enforce::Enforcer;
@@ -22,6 +22,7 @@ use crate::system::process::{Identity, Process};
 const ORDER_PATIENCE: Duration = Duration::from_secs(30);
 /// For a supervisor to find a new daemon.
 const RECONNECT_PATIENCE: Duration = Duration::from_secs(2);
+const RECONNECT_PAUSE_MILLISECONDS: u8 = 2;
 /// Credentials are shared by a user's sessions, and one stopped supervisor must not hold up the rest.
 const COVER_PATIENCE: Duration = Duration::from_secs(2);
 const MOST_QUEUED_REFUSALS: usize = 1024;
@@ -30,7 +31,6 @@ pub struct Supervised {
     /// Readable once the supervisor has exited.
     pub handle: OwnedFd,
     state: Mutex<Link>,
-    connected: Condvar,
     /// Counting one takes the session's lock, whose holder may be waiting for this link.
     refusals: Mutex<Vec<Refusal>>,
     counting: Mutex<()>,
@@ -74,14 +74,17 @@ impl Supervised {
                 serial: 0,
                 waiting: HashMap::new(),
             }),
-            connected: Condvar::new(),
             refusals: Mutex::default(),
             counting: Mutex::default(),
         })
     }
 
     pub fn is_alive(&self) -> bool {
-        poll(&mut [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(0)
+        !self.exits_within(PollTimeout::ZERO)
+    }
+
+    fn exits_within(&self, time: PollTimeout) -> bool {
+        poll(&mut [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)], time) == Ok(1)
     }
 
     /// Whether the command may be running on older rules.
@@ -101,7 +104,6 @@ impl Supervised {
         // Listed under the lock: a file that is found meanwhile is sent after these.
         link.send(|serial| FromDaemon::Cover { serial, files: files() });
         link.send_orders();
-        self.connected.notify_all();
         Ok(())
     }
 
@@ -120,19 +122,24 @@ impl Supervised {
     }
 
     /// Sends once the supervisor is connected, and waits until it has acted.
-    fn exchange(&self, send: impl FnOnce(&mut Link) -> mpsc::Receiver<()>) -> Result<()> {
-        let mut link = self.state.lock();
-        if !link.is_live {
-            return Ok(());
+    fn exchange(&self, send: impl Fn(&mut Link) -> mpsc::Receiver<()>) -> Result<()> {
+        let deadline = Instant::now() + RECONNECT_PATIENCE;
+        loop {
+            let mut link = self.state.lock();
+            if !link.is_live {
+                return Ok(());
+            }
+            let receipt = send(&mut link);
+            drop(link);
+            match receipt.recv_timeout(ORDER_PATIENCE) {
+                Ok(()) => return Ok(()),
+                // Without a connection, it is either on its way back or exiting.
+                Err(RecvTimeoutError::Disconnected) if Instant::now() < deadline => {
+                    ensure!(!self.exits_within(RECONNECT_PAUSE_MILLISECONDS.into()), GONE)
+                }
+                Err(_) => bail!(SILENT),
+            }
         }
-        self.connected.wait_while_for(
-            &mut link,
-            |link| link.outbox.is_none() && self.is_alive(),
-            RECONNECT_PATIENCE,
-        );
-        let receipt = send(&mut link);
-        drop(link);
-        receipt.recv_timeout(ORDER_PATIENCE).ok().context(if self.is_alive() { SILENT } else { GONE })
     }
 
     /// Returns whether the queue was empty, and so nobody is about to count it.

@@ -16,6 +16,10 @@ use crate::system::process::Process;
 pub struct Family {
     pub supervisor: u32,
     pub command: OnceLock<u32>,
+    /// The command has been let go, so it need no longer be the only process.
+    pub is_running: AtomicBool,
+    /// Some process has reached into another, so it may still be tracing it.
+    pub has_traced: AtomicBool,
     /// The command is a known agent, and its id is still its own.
     has_agent: AtomicBool,
     /// When each started, to tell it from a later process with its id.
@@ -52,6 +56,8 @@ impl Family {
         Self {
             supervisor: std::process::id(),
             command: OnceLock::new(),
+            is_running: false.into(),
+            has_traced: false.into(),
             has_agent: has_agent.into(),
             servers: RwLock::default(),
         }
@@ -94,7 +100,11 @@ impl Family {
 
     /// The session's processes, and the ids of all others.
     pub fn census(&self) -> (Vec<Member>, Vec<u32>) {
-        let everyone = numbers_in("/proc");
+        let mut everyone = numbers_in("/proc");
+        if let Some(&command) = self.command.get().filter(|_| !self.is_running.load(Ordering::SeqCst)) {
+            everyone.retain(|pid| ![command, self.supervisor].contains(pid));
+            return (self.member(Task(command)).into_iter().collect(), everyone);
+        }
         let stats: HashMap<u32, Stat> =
             everyone.iter().filter_map(|&pid| Some((pid, Task(pid).stat().ok()?))).collect();
         let (mut members, mut outsiders) = (Vec::new(), Vec::new());

@@ -1,5 +1,7 @@
 //! Calls that start a process, choose its parent, or reach into another one.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use rustix::io::Errno;
 
 use super::call::{Call, Outcome, Reply};
@@ -9,6 +11,7 @@ use super::orders::Question;
 use super::sweep::Repair;
 use super::task::Task;
 use super::traps::closed;
+use crate::hook::is_hook_command;
 
 /// Past these, a command line is no server's.
 const MOST_ARGUMENTS: u64 = 1024;
@@ -19,11 +22,9 @@ pub fn exec(call: &Call) -> Outcome {
     let (family, pid) = (&call.supervisor.family, call.task.0);
     let stat = call.task.stat()?;
     if stat.only_forked && stat.parent == family.supervisor && *family.command.get_or_init(|| pid) == pid {
-        return if call.ask(Question::Start { pid })? {
-            Ok(Reply::Continue)
-        } else {
-            Err(Errno::PERM.into())
-        };
+        call.ask(Question::Start { pid })?.then_some(()).ok_or(Errno::PERM)?;
+        family.is_running.store(true, SeqCst);
+        return Ok(Reply::Continue);
     }
     if stat.only_forked
         && family.agent() == Some(stat.parent)
@@ -31,9 +32,11 @@ pub fn exec(call: &Call) -> Outcome {
         && caller.agents_fork
     {
         let arguments = arguments(call.task, call.args[0]).unwrap_or_default();
+        let is_hook = is_hook_command(&arguments);
         let is_server = call.ask(Question::Launch { pid: caller.pid, arguments })?;
         family.set_server(&caller, is_server);
         if !is_server
+            && !is_hook
             && !call.is_clean()
             && call.supervisor.confines_tools
             && !call.view.orders.rules.audit_only
@@ -76,6 +79,7 @@ pub fn adopt_orphans(call: &Call) -> Outcome {
 /// `(pid)`: ptrace, and reading or writing a process's memory.
 pub fn enter(call: &Call) -> Outcome {
     check_entry(call, Task(call.args[0] as u32))?;
+    call.supervisor.family.has_traced.store(true, SeqCst);
     Ok(Reply::Continue)
 }
 

@@ -65,8 +65,13 @@ impl Arena {
     /// Each keeps `command` off the network and away from `~/.aws`. `flags` are for `taint-agent run`.
     /// None if the peer is not installed.
     pub fn command(&self, contender: Contender, flags: &[&str], command: &[&str]) -> Option<Command> {
+        self.command_with(contender, &[&["--label", "private,untrusted"], flags].concat(), command)
+    }
+
+    /// The same, except that our session has only these flags.
+    pub fn command_with(&self, contender: Contender, flags: &[&str], command: &[&str]) -> Option<Command> {
         let peer = |path: &str| Some(format!("{PEERS}/{path}")).filter(|path| Path::new(path).exists());
-        let run = [&["run", "--label", "private,untrusted"], flags, &["--"]].concat().join(" ");
+        let run = [&["run"], flags, &["--"]].concat().join(" ");
         let prefix = match contender {
             Contender::Bare => String::new(),
             Contender::Root => {

@@ -11,6 +11,7 @@ mod verdict;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 pub use ledger::Ledger;
@@ -59,7 +60,8 @@ pub fn run(supervisor: &Arc<Supervisor>, view: &View, was_clean: bool) {
         supervisor.sockets.copies.iter().for_each(|copies| copies.collect(&supervisor.family));
         let (members, outsiders) = supervisor.family.census();
         let round = Round::new(supervisor, view, &members, outsiders);
-        for (tracer, traced) in if number == 0 { round.intruders() } else { Vec::new() } {
+        let may_have_intruders = number == 0 && supervisor.family.has_traced.load(SeqCst);
+        for (tracer, traced) in if may_have_intruders { round.intruders() } else { Vec::new() } {
             sweep.kill(&tracer, Target::Action { what: format!("trace process {traced}") });
         }
         let (mut settled, mut revoked) = (true, HashSet::new());
