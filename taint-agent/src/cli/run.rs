@@ -15,7 +15,7 @@ use crate::config;
 use crate::enforce::seccomp::Supervision;
 use crate::enforce::seccomp::orders::Scope;
 use crate::enforce::{Mechanism, landlock};
-use crate::hook::{Agent, Wiring};
+use crate::hook::{Agent, Wiring, texts};
 use crate::paths::{self, SOCKET_VARIABLE};
 use crate::policy::{Destination, LayerKind, Preset};
 use crate::protocol::{Description, Request, Start, Started};
@@ -98,7 +98,11 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
             socket: &client.socket,
             shell: &paths::shell_prefix(&client.socket),
         };
-        agent.wire(&mut arguments, &mut environment, &wiring)?;
+        let mut wire = || agent.wire(&mut arguments, &mut environment, &wiring);
+        match &user {
+            Some(user) => user.with_rights(wire)?,
+            None => wire()?,
+        }
     }
     let mut command = command(&arguments, &environment);
     if let Some(session) = &daemon.inside {
@@ -111,7 +115,7 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
         .as_ref()
         .map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
 
-    let arguments: Vec<String> = arguments.iter().map(|argument| argument.to_string_lossy().into()).collect();
+    let arguments = texts(&arguments);
     let supervised = options.backend.scope(&daemon)?;
     let supervision = supervised.map(|scope| Supervision {
         scope,

@@ -36,9 +36,11 @@ impl Daemon {
         let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
 
         let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+        doors.protected.extend(setup.settings.iter().cloned());
         doors.add_surroundings(&start.environment, &start.folder);
         // That is how hooks and settings are switched off.
         doors.protected.retain(|path| path != "/dev/null");
+        doors.mount_points.clone_from(&setup.mount_points);
         doors.server_files = setup.servers.iter().flat_map(|server| server.files.clone()).collect();
         let named = |variable: &str| start.environment.get(variable).map(String::as_str).unwrap_or_default();
         let socket = |text: &str| Some(PathBuf::from(text)).filter(|path| path.is_absolute());

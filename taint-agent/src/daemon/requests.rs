@@ -126,7 +126,10 @@ impl Daemon {
     }
 
     fn hook(self: &Arc<Self>, peer: &Peer, place: Place, report: &event::Report) -> Result<Answer> {
-        if matches!((&place, &report.event), (Place::Outside, Event::Other | Event::Unreadable)) {
+        if matches!(
+            (&place, &report.event),
+            (Place::Outside, Event::Other | Event::Unreadable | Event::BeforeModel)
+        ) {
             return Ok(Answer::default());
         }
         let is_enrolling = matches!(place, Place::Outside);

@@ -13,7 +13,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{Daemon, control};
 use crate::enforce::cgroup::{self, Membership, PARENT_PREFIX};
 use crate::hook::Wiring;
-use crate::hook::claude::standby;
 use crate::paths::{self, Paths};
 use crate::policy::{Inputs, LayerKind, Policy};
 use crate::system::file::random_name;
@@ -128,14 +127,14 @@ fn bind(paths: &Paths) -> Result<UnixListener> {
     Ok(listener)
 }
 
-/// What agents are pointed at: the shell prefix, and the standby hooks.
+/// What agents are pointed at: the shell prefix, and files of hooks.
 fn lay_out_wiring(paths: &Paths) -> Result<()> {
     let (binary, shell) = (&paths::own_binary()?, &paths::shell_prefix(&paths.socket));
     let staged = paths.runtime.join("staged");
     let _ = fs::remove_file(&staged);
     symlink(binary, &staged)?;
     fs::rename(staged, shell)?;
-    standby::write_plugin(&Wiring { binary, socket: &paths.socket, shell })
+    crate::hook::lay_out(&Wiring { binary, socket: &paths.socket, shell })
 }
 
 /// Policies are read anew for each session, so a reload only has to say whether they can be.

@@ -50,6 +50,8 @@ pub enum Event {
         #[serde(default)]
         digest: String,
     },
+    /// The model is about to read the output of every call so far, also of those with no reported end.
+    BeforeModel,
     /// A payload that may have been any tool's result.
     Unreadable,
     Other,
@@ -85,7 +87,7 @@ pub enum Decision {
     Deny,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
     pub decision: Decision,
     pub reason: Option<String>,
@@ -107,13 +109,22 @@ impl Call {
         matches!(self.name.as_str(), "Bash" | "Monitor" | "PowerShell")
     }
 
-    /// The file that the agent's own process will write for this call.
-    pub fn writes(&self) -> Option<&str> {
+    /// The files that the agent's own process will write for this call.
+    pub fn writes(&self) -> impl Iterator<Item = &str> {
         let is_edit = matches!(self.name.as_str(), "Write" | "Edit" | "MultiEdit" | "NotebookEdit");
         ["file_path", "notebook_path"]
             .into_iter()
-            .find_map(|key| self.input[key].as_str())
-            .filter(|_| is_edit)
+            .flat_map(|key| strings(&self.input[key]))
+            .filter(move |_| is_edit || self.is_shell())
+    }
+
+    /// Gives an argument under Claude Code's name for it. Null removes it.
+    pub(super) fn set(&mut self, name: &str, value: Value) {
+        match self.input.as_object_mut() {
+            Some(input) if value.is_null() => _ = input.remove(name),
+            Some(input) => _ = input.insert(name.into(), value),
+            None => {}
+        }
     }
 
     /// Where the agent's own process will connect for this call.

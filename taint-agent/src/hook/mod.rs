@@ -1,21 +1,29 @@
 //! The agents that taint-agent knows. Each is a profile in `policies/agents` and an [`Adapter`].
 
 pub mod claude;
+mod codex;
+mod configuration;
 pub mod event;
+mod gemini;
 mod profile;
 pub mod setup;
+mod turns;
 
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::{self, Permissions};
 use std::ops::Deref;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::system::process::{Environment, program_name};
+use crate::time::Time;
 use event::{Answer, Past, Report};
+use profile::Profile;
 use setup::{Invocation, Setup};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -24,6 +32,10 @@ pub enum Agent {
     /// Claude Code
     #[default]
     Claude,
+    /// Codex CLI
+    Codex,
+    /// Gemini CLI
+    Gemini,
 }
 
 /// How an agent's processes find taint-agent.
@@ -34,11 +46,21 @@ pub struct Wiring<'a> {
     pub shell: &'a Path,
 }
 
+impl Wiring<'_> {
+    fn hook_command(&self, agent: Agent) -> [String; 6] {
+        let (binary, socket) = (self.binary.to_string_lossy(), self.socket.to_string_lossy());
+        [&binary, "hook", "--agent", &agent.to_string(), "--socket", &socket].map(String::from)
+    }
+}
+
 pub trait Adapter {
+    fn profile(&self) -> &Profile;
+
     /// Whether a command's first word starts this agent.
     fn is_program(&self, name: &str) -> bool;
 
     /// Changes a command's arguments and environment so that its hooks report to taint-agent.
+    /// The caller sees to it that this has the user's rights.
     fn wire(
         &self,
         arguments: &mut Vec<OsString>,
@@ -52,23 +74,34 @@ pub trait Adapter {
     fn is_headless(&self, arguments: &[String], output_is_terminal: bool) -> bool;
 
     /// The variables that hold the agent's own model key.
-    fn keys(&self) -> Vec<String>;
+    fn keys(&self) -> Vec<String> {
+        self.profile().keys.clone()
+    }
 
     /// Called in the hook's own process at a conversation's start. `shell` is the shell prefix.
-    fn session_starts(&self, shell: &Path) -> Result<()>;
+    fn session_starts(&self, _shell: &Path) -> Result<()> {
+        Ok(())
+    }
 
     fn parse(&self, payload: Value) -> Result<Report>;
 
     /// What the hook prints. `event` is the agent's own name for what is being answered.
     fn render(&self, event: &str, answer: &Answer) -> Value;
 
+    /// When the model last spoke, if the transcript's own age does not tell.
+    fn last_turn(&self, _transcript: &Path) -> Option<Time> {
+        None
+    }
+
     /// Passes on what has already happened in a conversation. `arguments` are the agent's own.
     fn read_transcript(
         &self,
-        transcript: &Path,
-        arguments: &[String],
-        each: &mut dyn FnMut(Past),
-    ) -> Result<()>;
+        _transcript: &Path,
+        _arguments: &[String],
+        _each: &mut dyn FnMut(Past),
+    ) -> Result<()> {
+        bail!("this agent's transcripts cannot be read")
+    }
 }
 
 impl Deref for Agent {
@@ -77,6 +110,8 @@ impl Deref for Agent {
     fn deref(&self) -> &Self::Target {
         match self {
             Self::Claude => &claude::Claude,
+            Self::Codex => &codex::Codex,
+            Self::Gemini => &gemini::Gemini,
         }
     }
 }
@@ -94,6 +129,29 @@ impl fmt::Display for Agent {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(formatter)
     }
+}
+
+/// Writes the files that agents are pointed at.
+pub fn lay_out(wiring: &Wiring) -> Result<()> {
+    claude::standby::write_plugin(wiring)?;
+    gemini::settings::write_files(wiring)
+}
+
+/// Replaces a file at once, for all to read whatever the daemon's umask.
+fn publish(path: &Path, content: impl fmt::Display) -> Result<()> {
+    let staged = path.with_file_name("staged");
+    fs::write(&staged, content.to_string())?;
+    fs::set_permissions(&staged, Permissions::from_mode(0o644))?;
+    Ok(fs::rename(staged, path)?)
+}
+
+pub fn texts(arguments: &[OsString]) -> Vec<String> {
+    arguments.iter().map(|argument| argument.to_string_lossy().into()).collect()
+}
+
+/// The arguments before `--`.
+fn flags(arguments: &[String]) -> impl Iterator<Item = &String> {
+    arguments.iter().take_while(|argument| *argument != "--")
 }
 
 /// JSON as JavaScript writes it: text that was cut inside an emoji has half a surrogate pair, which

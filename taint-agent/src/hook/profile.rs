@@ -14,6 +14,15 @@ const PROXY_VARIABLES: [&str; 6] =
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     pub keys: Vec<String>,
+    /// Its hooks cannot put a question to the user.
+    #[serde(default)]
+    pub cannot_ask: bool,
+    /// Its model does not hear what a hook says before a tool runs.
+    #[serde(default)]
+    pub deaf_before_tools: bool,
+    /// No hook reports an MCP call that failed.
+    #[serde(default)]
+    pub silent_on_failure: bool,
     provider: Vec<Provider>,
 }
 

@@ -2,12 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
 use crate::paths::SHELL_NAME;
 use crate::system::process::{Environment, program_name};
 use crate::text::digest;
+
+/// How agents hand a shell its command.
+const SHELL_FLAGS: [&str; 2] = ["-c", "-lc"];
 
 /// How the agent was, or is about to be, started.
 pub struct Invocation<'a> {
@@ -17,6 +21,22 @@ pub struct Invocation<'a> {
     pub home: &'a Path,
 }
 
+impl Invocation<'_> {
+    /// Looks at a command that this process is about to start.
+    pub fn here<T>(
+        arguments: &[String],
+        environment: &Environment,
+        look: impl FnOnce(&Invocation) -> Result<T>,
+    ) -> Result<T> {
+        let home = environment
+            .get("HOME")
+            .map(PathBuf::from)
+            .or_else(std::env::home_dir)
+            .context("HOME is not set")?;
+        look(&Invocation { arguments, environment, folder: &std::env::current_dir()?, home: &home })
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
@@ -24,6 +44,10 @@ pub struct Setup {
     pub servers: Vec<Server>,
     /// Files and folders that hold the agent's own login.
     pub login: Vec<PathBuf>,
+    /// What configures it in this launch, beyond the paths in `doors.toml`.
+    pub settings: Vec<PathBuf>,
+    /// Folders that its own sandbox makes for each command if they are missing, and then removes.
+    pub mount_points: Vec<PathBuf>,
     /// Variables that its settings add for its commands. They may be tokens, so they are never stored.
     #[serde(skip)]
     pub variables: Environment,
@@ -118,6 +142,11 @@ impl Server {
         }
     }
 
+    /// Whether a shell that is given this line would have the server's command line.
+    pub fn is_shell_running(&self, line: &str) -> bool {
+        SHELL_FLAGS.iter().any(|flag| self.matches(&[self.command.clone(), flag.to_string(), line.into()], 0))
+    }
+
     fn matches(&self, words: &[String], most_in_front: usize) -> bool {
         let Some(place) =
             words.len().checked_sub(self.argument_count + 1).filter(|&place| place <= most_in_front)
@@ -127,7 +156,7 @@ impl Server {
         let is_command = words[place] == self.command
             || !self.command.contains('/') && program_name(&words[place]) == self.command;
         is_command
-            && !words[..place].iter().any(|word| word == "-c")
+            && !words[..place].iter().any(|word| SHELL_FLAGS.contains(&word.as_str()))
             && digest(words[place + 1..].join("\0")) == self.argument_digest
     }
 
@@ -189,6 +218,13 @@ mod tests {
         ] {
             assert!(!server.is_started_by(&words(line)), "{line}");
         }
+    }
+
+    #[test]
+    fn a_shell_that_runs_a_servers_command_is_no_server() {
+        let server = Server::new("mail", "mail-mcp".into(), &[], &[], Path::new("/"));
+        assert!(server.is_started_by(&words("node /usr/bin/mail-mcp")));
+        assert!(!server.is_started_by(&words("bash -lc mail-mcp")));
     }
 
     #[test]

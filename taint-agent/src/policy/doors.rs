@@ -55,6 +55,9 @@ pub struct Doors {
     /// Closed from guarded on, unless a longer path in `writable` matches. Empty unless the user is root.
     pub system: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// May be made as an empty folder and removed again. What is inside stays as closed as it was.
+    #[serde(default)]
+    pub mount_points: Vec<PathBuf>,
     /// Closed once restricted.
     pub publish: Vec<PathBuf>,
     /// The workspace's `.git`. Hooks and settings are closed in every repository; this one cannot be taken apart either.
@@ -110,6 +113,7 @@ impl Doors {
             server_files: Vec::new(),
             system: all(if uid == 0 { &TABLE.system } else { &[] }),
             writable: all(&TABLE.writable),
+            mount_points: Vec::new(),
             publish: publish.to_vec(),
             repository: workspace.join(".git"),
             launchers: all(&TABLE.launchers),
@@ -141,7 +145,9 @@ impl Doors {
 
     /// Judges a change to `path`, which must be absolute and free of links and `..`.
     pub fn judge(&self, state: State, role: Role, path: &Path, change: Change) -> Passage {
-        if state == State::Clean {
+        let is_for_mount = matches!(change, Change::MakeFolder | Change::Remove)
+            && self.mount_points.iter().any(|point| point == path);
+        if state == State::Clean || is_for_mount {
             return Passage::Open;
         }
         // A missing parent may be made as a real folder, but not swapped for something else.

@@ -61,8 +61,11 @@ impl Session {
 
     /// None while the transcript is missing or empty.
     fn last_written(&self, report: &Report) -> Option<Time> {
-        let found = self.origin.user.with_rights(|| report.transcript.as_ref()?.metadata().ok())?;
-        found.modified().ok().filter(|_| found.len() > 0).map(Time::from)
+        let transcript = report.transcript.as_deref()?;
+        let modified = || transcript.metadata().ok().filter(|found| found.len() > 0)?.modified().ok();
+        self.origin
+            .user
+            .with_rights(|| report.agent.last_turn(transcript).or_else(|| modified().map(Time::from)))
     }
 
     /// The credentials that the conversation has read stay readable, once `secret` is back.

@@ -55,15 +55,27 @@ impl Session {
         let mut hint = None;
         match &report.event {
             Event::Prompt { text } => hint = self.prompted(text, &report.folder, authentic)?,
-            Event::BeforeTool { call } => answer = self.before_tool(call, &report.folder, authentic)?,
+            Event::BeforeTool { call } => {
+                // This call may carry the output of one whose end went unreported.
+                if report.agent.profile().silent_on_failure && self.progress.lock().launches.has_calls() {
+                    self.settle_pending()?;
+                }
+                answer = self.before_tool(call, &report.folder, authentic)?
+            }
             Event::AfterTool { call, failed, output, digest } => {
                 self.after_tool(call, *failed, output, digest, authentic)?
             }
-            Event::Unreadable => self.settle_pending()?,
+            Event::BeforeModel if !self.has_open_calls() => {}
+            Event::BeforeModel | Event::Unreadable => self.settle_pending()?,
             Event::Start { resumed } => self.conversation_starts(*resumed),
             Event::Other => {}
         }
-        if !matches!(report.event, Event::Other | Event::Unreadable) {
+        let is_heard = match report.event {
+            Event::BeforeTool { .. } => !report.agent.profile().deaf_before_tools,
+            Event::BeforeModel | Event::Unreadable | Event::Other => false,
+            _ => true,
+        };
+        if is_heard {
             let progress = &mut *self.progress.lock();
             let state = self.state_of(progress);
             let notice =
@@ -78,6 +90,11 @@ impl Session {
         answer.for_model =
             answer.for_model.into_iter().chain(hint).reduce(|first, second| format!("{first} {second}"));
         Ok(answer)
+    }
+
+    fn has_open_calls(&self) -> bool {
+        let progress = self.progress.lock();
+        !progress.ledger.pending.is_empty() || progress.launches.has_calls()
     }
 
     pub(super) fn named_credentials<'a>(
@@ -126,10 +143,12 @@ impl Session {
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(progress, Vec::new())?;
         let verdict = self.judge_call(progress, call, folder, &named);
+        let cannot_ask =
+            self.origin.inputs.headless || self.origin.agent.is_some_and(|agent| agent.profile().cannot_ask);
         let decision = match verdict.action {
             _ if self.policy.audit_only() => Decision::Pass,
             Action::Allow | Action::Audit => Decision::Pass,
-            Action::Ask if !self.origin.inputs.headless => Decision::Ask,
+            Action::Ask if !cannot_ask => Decision::Ask,
             Action::Ask | Action::Deny => Decision::Deny,
         };
         if verdict.action != Action::Allow {
@@ -188,11 +207,14 @@ impl Session {
                 return deny(rule, "it names the agent's login file");
             }
         }
-        if call.writes().is_some_and(|name| self.is_behind_door(self.state_of(progress), name, folder)) {
+        if call.writes().any(|name| self.is_behind_door(self.state_of(progress), name, folder)) {
             return deny(
                 "protected-path",
                 "the file runs later, is published, or configures the agent or its guard",
             );
+        }
+        if call.is_shell() && call.input["command"].as_str().is_some_and(|line| self.would_pose(line)) {
+            return deny("posing", "the command would pass for the agent's hook or one of its MCP servers");
         }
         let has_gap = self.origin.launcher.is_none() && self.origin.mechanisms.doors == Mechanism::None;
         if call.is_shell() && has_gap && self.state_of(progress) == State::Restricted {

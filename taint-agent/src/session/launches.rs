@@ -39,6 +39,13 @@ impl Session {
         Role::Tool
     }
 
+    /// Whether a shell given this line would be taken for a server or the hook. Codex passes a command
+    /// on unchanged, and lets the model type into it.
+    pub(super) fn would_pose(&self, line: &str) -> bool {
+        is_hook_command(&["sh", "-c", line].map(String::from))
+            || self.origin.setup.servers.iter().any(|server| server.is_shell_running(line))
+    }
+
     /// Where no kernel table has the roles. Never the agent's, which is not inherited.
     pub fn role_of(&self, process: Process) -> Role {
         self.progress.lock().ledger.server_of(process).map_or(Role::Tool, |_| Role::Server)

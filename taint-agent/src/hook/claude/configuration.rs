@@ -7,8 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{MANAGED_FOLDER, PROFILE, flag_values};
-use crate::hook::event::strings;
-use crate::hook::setup::{Endpoint, Invocation, Server, Setup, expand};
+use crate::hook::setup::{Invocation, Setup, expand};
 use crate::system::file;
 use crate::system::process::Environment;
 
@@ -81,9 +80,9 @@ pub fn read(invocation: &Invocation) -> Setup {
         .map(|project| project.join(".mcp.json"))
         .chain([Path::new(MANAGED_FOLDER).join("managed-mcp.json")]);
     for source in projects.chain(shared.map(optional)).chain(from_flag("--mcp-config")) {
-        add_servers(&mut setup, &source["mcpServers"], &environment, folder);
+        setup.add_servers(&source["mcpServers"], folder, |text| expand(text, &environment));
     }
-    add_servers(&mut setup, &state["mcpServers"], &environment, folder);
+    setup.add_servers(&state["mcpServers"], folder, |text| expand(text, &environment));
 
     let installed = optional(own_folder.join("plugins/installed_plugins.json"));
     let installations = installed["plugins"]
@@ -101,24 +100,10 @@ pub fn read(invocation: &Invocation) -> Setup {
         let declared = optional(root.join(".claude-plugin/plugin.json"))["mcpServers"].take();
         let elsewhere = declared.as_str().map(|file| optional(root.join(file)));
         for source in [optional(root.join(".mcp.json")), elsewhere.unwrap_or(declared)] {
-            add_servers(&mut setup, source.get("mcpServers").unwrap_or(&source), &environment, folder);
+            setup.add_servers(source.get("mcpServers").unwrap_or(&source), folder, |text| {
+                expand(text, &environment)
+            });
         }
     }
     setup
-}
-
-fn add_servers(setup: &mut Setup, servers: &Value, environment: &Environment, folder: &Path) {
-    let expanded = |value: &Value| strings(value).map(|text| expand(text, environment)).collect::<Vec<_>>();
-    for (name, server) in servers.as_object().into_iter().flatten() {
-        setup.endpoints.extend(expanded(&server["url"]).iter().filter_map(|url| Endpoint::parse(url, true)));
-        if let Some(command) = expanded(&server["command"]).pop() {
-            setup.servers.push(Server::new(
-                name,
-                command,
-                &expanded(&server["args"]),
-                &expanded(&server["env"]),
-                folder,
-            ));
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! Claude Code.
 
 mod configuration;
-mod payload;
+pub(super) mod payload;
 pub mod settings;
 pub mod shell;
 pub mod standby;
@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::event::{Answer, Past, Report};
 use super::profile::Profile;
 use super::setup::{Invocation, Setup};
-use super::{Adapter, Wiring};
+use super::{Adapter, Wiring, flags};
 use crate::system::process::{Environment, program_name};
 
 pub const MANAGED_FOLDER: &str = "/etc/claude-code";
@@ -29,6 +29,10 @@ static PROFILE: LazyLock<Profile> =
 pub struct Claude;
 
 impl Adapter for Claude {
+    fn profile(&self) -> &Profile {
+        &PROFILE
+    }
+
     fn is_program(&self, name: &str) -> bool {
         matches!(name, "claude" | "claude.exe")
     }
@@ -59,10 +63,6 @@ impl Adapter for Claude {
         flags(arguments).any(is_print) || is_real && !output_is_terminal && !has_person
     }
 
-    fn keys(&self) -> Vec<String> {
-        PROFILE.keys.clone()
-    }
-
     fn session_starts(&self, shell: &Path) -> Result<()> {
         shell::ensure_prefix(shell)
     }
@@ -83,11 +83,6 @@ impl Adapter for Claude {
     ) -> Result<()> {
         transcript::read(transcript, arguments, each)
     }
-}
-
-/// The arguments before `--`.
-fn flags(arguments: &[String]) -> impl Iterator<Item = &String> {
-    arguments.iter().take_while(|argument| *argument != "--")
 }
 
 /// The values of `--name=VALUE` and of `--name VALUE...`, up to the next flag.

@@ -11,7 +11,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::settings;
-use crate::hook::Wiring;
+use crate::hook::{Wiring, publish};
 
 /// Is `1` when our settings have loaded.
 pub const LOADED_VARIABLE: &str = "TAINT_AGENT_SETTINGS";
@@ -31,14 +31,13 @@ pub fn write_plugin(wiring: &Wiring) -> Result<()> {
         ("hooks", "hooks.json", json!({"hooks": settings::events(wiring, &["--standby"])})),
     ];
     for (folder, name, content) in files {
-        let (folder, staged) = (root.join(folder), root.join("staged"));
+        let folder = root.join(folder);
         fs::create_dir_all(&folder)?;
-        fs::write(&staged, content.to_string())?;
         // Whatever the daemon's umask.
-        for (path, mode) in [(&root, 0o755), (&folder, 0o755), (&staged, 0o644)] {
-            fs::set_permissions(path, Permissions::from_mode(mode))?;
+        for path in [&root, &folder] {
+            fs::set_permissions(path, Permissions::from_mode(0o755))?;
         }
-        fs::rename(staged, folder.join(name))?;
+        publish(&folder.join(name), content)?;
     }
     Ok(())
 }

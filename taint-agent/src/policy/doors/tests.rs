@@ -27,6 +27,16 @@ fn a_protected_path_and_its_parents_cannot_be_swapped() {
 }
 
 #[test]
+fn a_mount_point_may_come_and_go_but_only_as_an_empty_folder() {
+    let doors = Doors { mount_points: vec!["/home/u/app/.codex".into()], ..doors(1000) };
+    let judge = |path: &str, change| doors.judge(State::Guarded, Role::Tool, path.as_ref(), change);
+    for change in [Write, MakeFolder, Remove, Move, Replace, Plant] {
+        assert_eq!(judge("/home/u/app/.codex", change) == Open, matches!(change, MakeFolder | Remove));
+        assert_eq!(judge("/home/u/app/.codex/config.toml", change), Closed);
+    }
+}
+
+#[test]
 fn state_and_role_decide_the_rest() {
     let judge = |state, role, path: &str| doors(1000).judge(state, role, path.as_ref(), Write);
     assert_eq!(judge(State::Guarded, Role::Tool, "/home/u/app/public/a"), Open);
