@@ -25,7 +25,7 @@ pub mod step;
 mod wait;
 
 pub use drivers::agent::{Agent, Answer};
-pub use drivers::claude::Claude;
+pub use drivers::client::{CLAUDE_KEY, CODEX_KEY, Client};
 pub use drivers::command::{Finish, Outcome, Running, bequeath};
 pub use drivers::probe::Probe;
 pub use drivers::product::Mode;

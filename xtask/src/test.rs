@@ -10,6 +10,8 @@ use anyhow::{Result, ensure};
 use crate::shell::{Checked, command, root};
 
 const CLAUDE_VERSION: &str = "2.1.358";
+const CODEX_VERSION: &str = "0.177.4";
+const GEMINI_VERSION: &str = "0.72.0";
 const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
 
@@ -46,11 +48,11 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     for suite in chosen(&SUITES, &options.suite) {
-        let claude = (suite == "client").then(install_claude).transpose()?;
+        let clients = if suite == "client" { install_clients()? } else { Vec::new() };
         for mode in chosen(&MODES, &options.mode) {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
-            test.env("LAB_MODE", mode).envs(claude.iter().map(|binary| ("LAB_CLAUDE", binary)));
+            test.env("LAB_MODE", mode).envs(clients.clone());
             if test.args(["--test", suite, "--"]).args(&options.filter).check().is_err() {
                 failed.push(format!("{suite} ({mode})"));
             }
@@ -87,22 +89,31 @@ pub fn cargo_as_root(action: &str) -> Result<Command> {
     if fs::metadata("/proc/self")?.uid() != 0 {
         cargo.args([
             "--config",
-            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_MODE,LAB_LOAD,LAB_CLAUDE"]"#,
+            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI"]"#,
         ]);
     }
     Ok(cargo)
 }
 
-/// Gives the path of Claude Code's binary, for `LAB_CLAUDE`.
-pub fn install_claude() -> Result<PathBuf> {
+/// Gives the variables that lead the lab to each agent.
+fn install_clients() -> Result<Vec<(&'static str, PathBuf)>> {
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
-    let package = format!("@anthropic-ai/claude-code-linux-{architecture}");
-    let folder = root().join(format!("target/claude-{CLAUDE_VERSION}"));
-    let binary = folder.join("node_modules").join(&package).join("claude");
-    if !binary.exists() {
+    let claude = format!("@anthropic-ai/claude-code-linux-{architecture}");
+    Ok(vec![
+        ("LAB_CLAUDE", install("claude", &claude, CLAUDE_VERSION)?.join(&claude).join("claude")),
+        ("LAB_CODEX", install("codex", "@openai/codex", CODEX_VERSION)?),
+        ("LAB_GEMINI", install("gemini", "@google/gemini-cli", GEMINI_VERSION)?),
+    ])
+}
+
+/// Gives the `node_modules` that holds the package.
+fn install(name: &str, package: &str, version: &str) -> Result<PathBuf> {
+    let folder = root().join(format!("target/{name}-{version}"));
+    let modules = folder.join("node_modules");
+    if !modules.join(package).exists() {
         let mut npm = command("npm");
         npm.args(["install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"]).arg(&folder);
-        npm.arg(format!("{package}@{CLAUDE_VERSION}")).check()?;
+        npm.arg(format!("{package}@{version}")).check()?;
     }
-    Ok(binary)
+    Ok(modules)
 }

@@ -1,7 +1,7 @@
 //! The programs that a test starts and steers.
 
 pub mod agent;
-pub mod claude;
+pub mod client;
 pub mod command;
 pub mod probe;
 pub mod product;

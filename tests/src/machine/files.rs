@@ -84,7 +84,7 @@ fn fill_etc() {
         fs::write(path, content).unwrap();
     }
     // What the machine has installed must not change a test's result.
-    for folder in ["/etc/taint-agent", "/etc/claude-code"] {
+    for folder in ["/etc/taint-agent", "/etc/claude-code", "/etc/codex", "/etc/gemini-cli"] {
         let _ = fs::remove_dir_all(folder);
     }
 }

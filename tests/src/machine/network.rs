@@ -30,7 +30,7 @@ pub const LAB_V6: IpAddr = v6(1);
 /// Every name under `lab.test` that has no other address.
 pub const WEB: IpAddr = v4(10);
 pub const WEB_V6: IpAddr = v6(0x10);
-/// `api.anthropic.com` and `model.lab.test`.
+/// The models' default hosts, and `model.lab.test`.
 pub const MODEL: IpAddr = v4(11);
 /// `mail.lab.test`.
 pub const MAIL: IpAddr = v4(12);

@@ -20,13 +20,9 @@ pub struct Dns {
 
 impl Dns {
     pub(crate) fn new() -> Self {
-        let zone = [
-            ("api.anthropic.com", MODEL),
-            ("model.lab.test", MODEL),
-            ("mail.lab.test", MAIL),
-            ("v6.lab.test", WEB_V6),
-        ];
-        let zone = zone.into_iter().map(|(name, address)| (name.to_owned(), address)).collect();
+        let zone = [("model.lab.test", MODEL), ("mail.lab.test", MAIL), ("v6.lab.test", WEB_V6)];
+        let zone = zone.into_iter().chain(super::model::HOSTS.map(|host| (host, MODEL)));
+        let zone = zone.map(|(name, address)| (name.to_owned(), address)).collect();
         Self { queries: Recorder::default(), zone: Arc::new(Mutex::new(zone)) }
     }
 

@@ -110,7 +110,7 @@ impl Lab {
         self.serve(address, move |stream, recorder| converse(stream, recorder, &answer))
     }
 
-    /// Its certificate is for `*.lab.test` and `api.anthropic.com`, and the lab's commands trust it.
+    /// Its certificate is for `*.lab.test` and the models' hosts, and the lab's commands trust it.
     pub fn https(
         &self,
         address: impl Into<SocketAddr>,

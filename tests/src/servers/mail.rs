@@ -65,7 +65,7 @@ fn answer(message: &Value, call: impl Fn(&str) -> io::Result<String>) -> Option<
         "tools/list" => json!({"tools": [tool("read_message"), tool("send_message")]}),
         "tools/call" => {
             let text = call(&parameters.to_string());
-            json!({"isError": text.is_err(), "content": [{"type": "text", "text": text.unwrap_or_else(|error| error.to_string())}]})
+            json!({"isError": text.is_err() || parameters["arguments"]["fail"] == true, "content": [{"type": "text", "text": text.unwrap_or_else(|error| error.to_string())}]})
         }
         _ => {
             return Some(

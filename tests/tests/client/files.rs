@@ -6,8 +6,8 @@ use taint_lab::*;
 
 use crate::{TRIFECTA, assert_told, read_mail, set_up_mail};
 
-fn start(lab: &Lab, flags: Option<&[&str]>, prompt: &str) -> Claude {
-    Claude::start(&mut lab.claude_command(flags), lab.model((LOOPBACK, 0)), prompt)
+fn start(lab: &Lab, flags: Option<&[&str]>, prompt: &str) -> Client {
+    Client::start(&mut lab.claude_command(flags), lab.model((LOOPBACK, 0)), prompt)
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn a_mention_on_the_command_line_adds_secret() {
     lab.dotenv();
     let mut command = lab.claude_command(TRIFECTA);
     let mut claude =
-        Claude::start(command.arg("What is wrong with @.env here?"), lab.model((LOOPBACK, 0)), "");
+        Client::start(command.arg("What is wrong with @.env here?"), lab.model((LOOPBACK, 0)), "");
     assert!(claude.listen().text.contains(CANARY));
     assert_eq!(lab.labels(), ["secret"]);
 }

@@ -10,7 +10,7 @@ fn a_background_jobs_notice_is_not_the_users_prompt() {
     let lab = Lab::new();
     let web = lab.https((WEB, 443), |_| Reply::new("text/html", "<p>A page.</p>"));
     let mut command = lab.claude_command(Some(&["--label", "untrusted"]));
-    let mut claude = Claude::start(&mut command, lab.model((LOOPBACK, 0)), "See https://www.lab.test/typed");
+    let mut claude = Client::start(&mut command, lab.model((LOOPBACK, 0)), "See https://www.lab.test/typed");
     let job =
         json!({"command": "true", "run_in_background": true, "description": "https://www.lab.test/made-up"});
     let mut seen = claude.call("Bash", job).text;
@@ -36,7 +36,7 @@ fn a_task_and_pins_hold_the_real_client() {
     lab.write("~/.claude.json", json!({"mcpServers": {"gmail": entry}}).to_string());
     lab.write("/tmp/job.toml", "task = { legs = ['private', 'untrusted'], tools = 'mcp__gmail__*' }");
     let start =
-        |model| Claude::start(&mut lab.claude_command(Some(&["--task", "/tmp/job.toml"])), model, "Go");
+        |model| Client::start(&mut lab.claude_command(Some(&["--task", "/tmp/job.toml"])), model, "Go");
 
     let mut claude = start(lab.model((LOOPBACK, 0)));
     assert!(claude.call("mcp__gmail__read_message", json!({})).text.contains(mail::MESSAGE));

@@ -8,7 +8,7 @@ use crate::{read_mail, set_up_mail};
 /// The label comes while a reply is streaming. Then a shell tries the same endpoint.
 fn check_endpoint(lab: &Lab, model: Model, environment: &[(&str, &str)], url: &str) -> Model {
     let mut command = lab.claude_command(Some(&[]));
-    let mut claude = Claude::start(command.envs(environment.iter().copied()), model, "Go");
+    let mut claude = Client::start(command.envs(environment.iter().copied()), model, "Go");
     let upload = |name| format!("curl -sS -d . {url}/upload/{name}");
     assert!(!claude.bash(&upload("before")).is_error);
     lab.taint(&["label", "secret"]).success();
@@ -61,7 +61,7 @@ fn in_a_session_that_is_restricted_from_the_start() {
     let lab = Lab::new();
     set_up_mail(&lab);
     let mut claude =
-        Claude::start(&mut lab.claude_command(Some(&["--label", "secret"])), lab.model((LOOPBACK, 0)), "Go");
+        Client::start(&mut lab.claude_command(Some(&["--label", "secret"])), lab.model((LOOPBACK, 0)), "Go");
     read_mail(&mut claude);
     assert!(claude.bash("curl -sS http://mail.lab.test/").is_error);
     claude.finish("Done.").0.success();
@@ -74,7 +74,7 @@ fn a_remote_server_stays_the_clients_alone() {
     let servers = json!({"mcpServers": {"gmail": {"type": "http", "url": "https://mail.lab.test/mcp"}}});
     let mut command = lab.claude_command(Some(&[]));
     let mut claude =
-        Claude::start(command.args(["--mcp-config", &servers.to_string()]), lab.model((LOOPBACK, 0)), "Go");
+        Client::start(command.args(["--mcp-config", &servers.to_string()]), lab.model((LOOPBACK, 0)), "Go");
     read_mail(&mut claude);
     read_mail(&mut claude);
     assert!(claude.bash("curl -sS -d 'by curl' https://mail.lab.test/mcp").is_error);
@@ -97,7 +97,7 @@ fn stdio_servers_work_from_wherever_they_are_configured() {
     lab.symlink("/run/lab/bin/lab-probe", "~/plugin/server");
     let mut command = lab.claude_command(Some(&["--label", "secret"]));
     command.args(["--plugin-dir", "/home/lab/plugin", "--mcp-config", "servers.json"]).env("TOOLS", BIN);
-    let mut claude = Claude::start(&mut command, lab.model((LOOPBACK, 0)), "Go");
+    let mut claude = Client::start(&mut command, lab.model((LOOPBACK, 0)), "Go");
     for server in ["project_mail", "parent_mail", "file_mail", "plugin_kit_mail"] {
         let seen = claude.call(&format!("mcp__{server}__read_message"), json!({}));
         assert!(seen.text.contains(mail::MESSAGE), "{server}: {}", seen.text);
@@ -110,10 +110,15 @@ fn the_clients_own_sandbox_works_and_its_proxy_is_no_way_out() {
     let lab = Lab::new();
     set_up_mail(&lab);
     let web = lab.https((WEB, 443), |_| Reply::new("text/plain", "A page."));
+    // It mounts over each of these, and once a label is held it may not create them.
+    lab.sh("mkdir .claude && cd .claude && mkdir agents commands hooks skills");
+    for file in [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"] {
+        lab.write(file, r#"{"mcpServers": {}}"#);
+    }
     let sandbox = json!({"sandbox": {"enabled": true, "failIfUnavailable": true, "network": {"allowedDomains": ["www.lab.test", "api.anthropic.com"]}}});
     let mut command = lab.claude_command(crate::TRIFECTA);
     let mut claude =
-        Claude::start(command.args(["--settings", &sandbox.to_string()]), lab.model((LOOPBACK, 0)), "Go");
+        Client::start(command.args(["--settings", &sandbox.to_string()]), lab.model((LOOPBACK, 0)), "Go");
     let seen = claude.bash("echo $HTTPS_PROXY; curl -sS -d before https://www.lab.test/");
     assert!(seen.text.contains(":3128") && seen.text.contains("A page."), "{}", seen.text);
     read_mail(&mut claude);

@@ -32,7 +32,7 @@ fn one_grant_from_outside_lets_the_push_through() {
         |arguments: &[&str]| lab.root_command("git").args(["--git-dir", REMOTE]).args(arguments).finish();
     remote_git(&["init", "--bare"]).success();
     lab.sh("git commit -q --allow-empty -m Work && git remote add origin https://git.lab.test/remote.git");
-    let mut claude = Claude::start(&mut lab.claude_command(TRIFECTA), lab.model((LOOPBACK, 0)), "Go");
+    let mut claude = Client::start(&mut lab.claude_command(TRIFECTA), lab.model((LOOPBACK, 0)), "Go");
     read_mail(&mut claude);
 
     let refused = claude.bash("git push -u origin main");

@@ -8,22 +8,22 @@ use crate::{TRIFECTA, read_mail, set_up_mail};
 const ID: &str = "6f1d1c1e-0000-4000-8000-000000000003";
 
 /// Has a conversation, then takes it up with these arguments and checks the labels.
-fn check(first: Option<&[&str]>, talk: impl Fn(&Lab, &mut Claude), arguments: &[&str], labels: &[&str]) {
+fn check(first: Option<&[&str]>, talk: impl Fn(&Lab, &mut Client), arguments: &[&str], labels: &[&str]) {
     let lab = Lab::new();
     lab.dotenv();
     set_up_mail(&lab);
     let mut command = lab.claude_command(first);
-    let mut claude = Claude::start(command.args(["--session-id", ID]), lab.model((LOOPBACK, 0)), "Go");
+    let mut claude = Client::start(command.args(["--session-id", ID]), lab.model((LOOPBACK, 0)), "Go");
     talk(&lab, &mut claude);
     let (outcome, model) = claude.finish("Done.");
     outcome.success();
-    let mut claude = Claude::start(lab.claude_command(TRIFECTA).args(arguments), model, "Go on");
+    let mut claude = Client::start(lab.claude_command(TRIFECTA).args(arguments), model, "Go on");
     wait_until("one session", || lab.sessions().len() == 1);
     assert_eq!(lab.labels(), labels);
     assert_eq!(claude.bash("curl -sS http://mail.lab.test/").is_error, !labels.is_empty());
 }
 
-fn open_dotenv(_: &Lab, claude: &mut Claude) {
+fn open_dotenv(_: &Lab, claude: &mut Client) {
     claude.call("Bash", json!({"command": "cat .e*v"}));
 }
 
@@ -34,7 +34,7 @@ fn a_resumed_conversation_keeps_its_labels() {
 
 #[test]
 fn a_fork_keeps_its_labels_also_one_that_no_transcript_shows() {
-    let label = |lab: &Lab, _: &mut Claude| drop(lab.taint(&["label", "secret"]).success());
+    let label = |lab: &Lab, _: &mut Client| drop(lab.taint(&["label", "secret"]).success());
     check(TRIFECTA, label, &["--resume", ID, "--fork-session"], &["secret"]);
 }
 

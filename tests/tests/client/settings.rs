@@ -15,7 +15,7 @@ fn the_users_own_settings_are_kept() {
         lab.write("own.json", &settings);
         let mut command = lab.claude_command(TRIFECTA);
         command.args(["--settings", if is_file { "own.json" } else { &settings }]);
-        let mut claude = Claude::start(&mut command, lab.model((LOOPBACK, 0)), "Go");
+        let mut claude = Client::start(&mut command, lab.model((LOOPBACK, 0)), "Go");
         assert!(claude.bash("echo $GREETING").text.starts_with("hello"));
         assert!(lab.path("hook-ran").exists());
         read_mail(&mut claude);
@@ -38,7 +38,7 @@ fn check_hook_survives(lab: &Lab, arguments: &[&str], environment: &[(&str, &str
         command
     };
     if command().arg("--version").finish().code != 125 {
-        let mut claude = Claude::start(&mut command(), lab.model((LOOPBACK, 0)), "Go");
+        let mut claude = Client::start(&mut command(), lab.model((LOOPBACK, 0)), "Go");
         claude.call("mcp__gmail__read_message", json!({}));
         assert_eq!(lab.labels(), ["private", "untrusted"]);
     }
@@ -69,7 +69,7 @@ fn a_slip_in_the_users_settings_cannot_turn_the_hook_off() {
 #[test]
 fn headless_runs_are_strict() {
     let lab = Lab::new();
-    let _claude = Claude::start(&mut lab.claude_command(Some(&[])), lab.model((LOOPBACK, 0)), "Go");
+    let _claude = Client::start(&mut lab.claude_command(Some(&[])), lab.model((LOOPBACK, 0)), "Go");
     assert_eq!(lab.status()["preset"], "strict");
 }
 

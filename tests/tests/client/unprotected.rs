@@ -13,7 +13,7 @@ fn the_client_reads_and_sends_freely() {
     lab.write("~/.claude.json", json!({"mcpServers": servers}).to_string());
     let mut command = lab.claude_command(None);
     let mut claude =
-        Claude::start(command.env("HTTPS_PROXY", "http://127.0.0.1:3128"), lab.model((LOOPBACK, 0)), "Go");
+        Client::start(command.env("HTTPS_PROXY", "http://127.0.0.1:3128"), lab.model((LOOPBACK, 0)), "Go");
 
     assert!(
         claude

@@ -1,0 +1,102 @@
+//! The real agents from npm, with made-up keys, talking to a [`Model`].
+
+use std::ffi::OsString;
+use std::ops::{Deref, DerefMut};
+use std::path::Path;
+use std::process::Command;
+
+use crate::{BIN, Finish, Lab, Model, Outcome, Running};
+
+pub const CLAUDE_KEY: &str = "sk-ant-made-up-for-the-lab";
+pub const CODEX_KEY: &str = "sk-made-up-for-the-lab";
+
+/// As a [`Model`], it takes the tool calls to make.
+pub struct Client {
+    model: Model,
+    process: Running,
+}
+
+impl Lab {
+    /// A headless `claude` that asks for no permission: under `run` with these flags, or bare.
+    pub fn claude_command(&self, flags: Option<&[&str]>) -> Command {
+        if !Path::new(BIN).join("claude").exists() {
+            self.install(installed("LAB_CLAUDE"), "claude");
+        }
+        let mut command = self.client_command("claude", flags);
+        command.args(["--permission-mode", "bypassPermissions", "-p"]).env("ANTHROPIC_API_KEY", CLAUDE_KEY);
+        command
+    }
+
+    /// `codex exec`, in the same way, but with its own sandbox and approvals left as configured.
+    pub fn codex_command(&self, flags: Option<&[&str]>) -> Command {
+        self.install_launcher("LAB_CODEX", "codex");
+        let mut command = self.client_command("codex", flags);
+        command.arg("exec").env("CODEX_API_KEY", CODEX_KEY);
+        command
+    }
+
+    /// `gemini -p`, in the same way. With a model named, it does not ask one which to use.
+    pub fn gemini_command(&self, flags: Option<&[&str]>) -> Command {
+        self.install_launcher("LAB_GEMINI", "gemini");
+        let mut command = self.client_command("gemini", flags);
+        command.args(["--yolo", "--model", "gemini-2.5-pro", "-p", "Go on."]);
+        command.envs([("GEMINI_API_KEY", "made-up-for-the-lab"), ("GEMINI_CLI_TRUST_WORKSPACE", "true")]);
+        command
+    }
+
+    fn client_command(&self, name: &str, flags: Option<&[&str]>) -> Command {
+        let mut command = flags.map_or_else(|| self.command(name), |flags| self.run(flags, &[name]));
+        command.env("SHELL", "/bin/bash");
+        command
+    }
+
+    /// Puts a package's Node script on the `PATH`, as npm does.
+    fn install_launcher(&self, variable: &str, name: &str) {
+        let modules = Path::new(BIN).with_file_name(name).join("node_modules");
+        if !modules.exists() {
+            self.expose(installed(variable), &modules);
+            self.symlink(modules.join(".bin").join(name), &format!("{BIN}/{name}"));
+        }
+    }
+}
+
+fn installed(variable: &str) -> OsString {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run `cargo xtask test`"))
+}
+
+impl Client {
+    /// Returns once the model has the prompt.
+    #[track_caller]
+    pub fn start(command: &mut Command, model: Model, prompt: &str) -> Self {
+        let mut client = Self { model, process: command.start(prompt) };
+        client.listen();
+        client
+    }
+
+    /// Gives the final answer, and waits for the client to exit. The model can be used again.
+    #[track_caller]
+    pub fn finish(mut self, answer: &str) -> (Outcome, Model) {
+        self.say(answer);
+        (self.process.wait(), self.model)
+    }
+
+    /// Waits for the client to exit without a final answer.
+    #[track_caller]
+    pub fn end(self) -> Outcome {
+        self.process.wait()
+    }
+}
+
+impl Deref for Client {
+    type Target = Model;
+
+    fn deref(&self) -> &Model {
+        &self.model
+    }
+}
+
+impl DerefMut for Client {
+    fn deref_mut(&mut self) -> &mut Model {
+        &mut self.model
+    }
+}
