@@ -44,9 +44,9 @@ pub mod role {
     pub const TOOL: u16 = 0;
     pub const AGENT: u16 = 1;
     pub const SERVER: u16 = 2;
-    /// A child of the agent that has not called exec yet. It has a tool's rights.
+    /// A child of the agent that has not called exec yet. It has a tool's rights, but no tool may enter it.
     pub const FORKED: u16 = 3;
-    /// The same after its first exec, which the daemon may recognise as a server.
+    /// The same after its first exec, until the daemon finds it a server or a tool. A hook stays so.
     pub const LAUNCHED: u16 = 4;
     /// A socket of the daemon's resolver or gateway.
     pub const RELAY: u16 = 5;

@@ -15,6 +15,7 @@ use crate::enforce::ebpf::tables::{decode_endpoint, decode_role};
 use crate::enforce::fanotify::Question;
 use crate::enforce::kernel::Kernel;
 use crate::gateway::{self, Caller};
+use crate::hook::is_hook_command;
 use crate::paths::Paths;
 use crate::policy::Role;
 use crate::session::Opening;
@@ -109,10 +110,13 @@ impl Daemon {
                 _ = session.judge_service_use(&program, &service.ip().to_string())?
             }
             What::Launched { process, serial, arguments } => {
-                if kernel.tables.lock().is_launch(process.0, serial)
-                    && session.launched(process, &arguments) == Role::Server
-                {
+                if !kernel.tables.lock().is_launch(process.0, serial) {
+                    return Ok(());
+                }
+                if session.launched(process, &arguments) == Role::Server {
                     held.promote(process)?;
+                } else if !is_hook_command(&arguments) {
+                    kernel.tables.lock().make_plain_tool(process.0);
                 }
             }
         }

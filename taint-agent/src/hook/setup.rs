@@ -46,7 +46,7 @@ pub struct Setup {
     pub login: Vec<PathBuf>,
     /// What configures it in this launch, beyond the paths in `doors.toml`.
     pub settings: Vec<PathBuf>,
-    /// Folders that its own sandbox makes for each command if they are missing, and then removes.
+    /// What its own sandbox makes for each command if it is missing, and then removes.
     pub mount_points: Vec<PathBuf>,
     /// Variables that its settings add for its commands. They may be tokens, so they are never stored.
     #[serde(skip)]

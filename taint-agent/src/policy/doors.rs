@@ -55,7 +55,7 @@ pub struct Doors {
     /// Closed from guarded on, unless a longer path in `writable` matches. Empty unless the user is root.
     pub system: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
-    /// May be made as an empty folder and removed again. What is inside stays as closed as it was.
+    /// May be made as an empty folder or file, and removed again. What is inside stays as closed as it was.
     #[serde(default)]
     pub mount_points: Vec<PathBuf>,
     /// Closed once restricted.

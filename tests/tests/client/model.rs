@@ -110,11 +110,6 @@ fn the_clients_own_sandbox_works_and_its_proxy_is_no_way_out() {
     let lab = Lab::new();
     set_up_mail(&lab);
     let web = lab.https((WEB, 443), |_| Reply::new("text/plain", "A page."));
-    // It mounts over each of these, and once a label is held it may not create them.
-    lab.sh("mkdir .claude && cd .claude && mkdir agents commands hooks skills");
-    for file in [".claude/settings.json", ".claude/settings.local.json", ".mcp.json"] {
-        lab.write(file, r#"{"mcpServers": {}}"#);
-    }
     let sandbox = json!({"sandbox": {"enabled": true, "failIfUnavailable": true, "network": {"allowedDomains": ["www.lab.test", "api.anthropic.com"]}}});
     let mut command = lab.claude_command(crate::TRIFECTA);
     let mut claude =
@@ -128,4 +123,5 @@ fn the_clients_own_sandbox_works_and_its_proxy_is_no_way_out() {
     assert!(claude.bash("curl -sS -m 5 -d . https://api.anthropic.com/upload").is_error);
     web.expect_no("after");
     claude.finish("Done.").1.default_host.expect_no("POST /upload");
+    assert_eq!(lab.sh("find . -name .git -prune -o -type f -print"), "");
 }

@@ -145,6 +145,10 @@ impl Tables {
         self.set_process(pid, Process { session: id, role: encode_role(role), ..Process::zeroed() })
     }
 
+    pub fn make_plain_tool(&mut self, pid: u32) {
+        let _ = self.processes.remove(&pid);
+    }
+
     /// Keeps sessions from signalling one of our own processes, for as long as it lives.
     pub fn shield(&mut self, pid: u32) -> Result<()> {
         self.set_process(pid, Process { role: role::ENFORCER, ..Process::zeroed() })

@@ -22,8 +22,15 @@ pub struct Family {
     pub has_traced: AtomicBool,
     /// The command is a known agent, and its id is still its own.
     has_agent: AtomicBool,
-    /// When each started, to tell it from a later process with its id.
-    servers: RwLock<HashMap<u32, u64>>,
+    /// By id and start time, which tells each from a later process with its id.
+    launches: RwLock<HashMap<(u32, u64), Launch>>,
+}
+
+/// What the agent has started, other than a tool.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Launch {
+    Server,
+    Hook,
 }
 
 #[derive(Clone, Copy)]
@@ -33,12 +40,14 @@ pub struct Member {
     pub stat: Stat,
     /// A child of the agent before its exec, with a copy of the agent's memory and sockets.
     pub agents_fork: bool,
+    /// It has a tool's rights, but the agent acts on its answer.
+    is_hook: bool,
 }
 
 impl Member {
     /// Whose memory and descriptors it has.
     pub fn owner(&self) -> Role {
-        if self.agents_fork { Role::Agent } else { self.role }
+        if self.agents_fork || self.is_hook { Role::Agent } else { self.role }
     }
 
     /// A thread through which its descriptors can be seen. The first may have ended.
@@ -59,7 +68,7 @@ impl Family {
             is_running: false.into(),
             has_traced: false.into(),
             has_agent: has_agent.into(),
-            servers: RwLock::default(),
+            launches: RwLock::default(),
         }
     }
 
@@ -71,14 +80,15 @@ impl Family {
         self.has_agent.store(false, Ordering::SeqCst);
     }
 
-    pub fn set_server(&self, member: &Member, is_server: bool) {
-        let mut servers = self.servers.write();
-        if is_server {
-            servers.retain(|&pid, _| Task(pid).is_alive());
-            servers.insert(member.pid, member.stat.started);
-        } else {
-            servers.remove(&member.pid);
+    pub fn set_launch(&self, member: &Member, launch: Option<Launch>) {
+        let (mut launches, key) = (self.launches.write(), (member.pid, member.stat.started));
+        if launches.len() == launches.capacity() {
+            launches.retain(|&(pid, _), _| Task(pid).is_alive());
         }
+        match launch {
+            Some(launch) => launches.insert(key, launch),
+            None => launches.remove(&key),
+        };
     }
 
     /// The process that `task` is a thread of, if that is in the session.
@@ -125,14 +135,16 @@ impl Family {
     fn place(&self, pid: u32, stat_of: &dyn Fn(u32) -> Option<Stat>) -> Option<Member> {
         let (stat, agent) = (stat_of(pid)?, self.agent());
         let mut role = if agent == Some(pid) { Role::Agent } else { Role::Tool };
-        let (mut ancestor, mut its) = (pid, stat);
+        let (mut ancestor, mut its, mut is_hook) = (pid, stat, false);
         loop {
-            if self.servers.read().get(&ancestor) == Some(&its.started) {
-                role = Role::Server;
+            match self.launches.read().get(&(ancestor, its.started)) {
+                Some(Launch::Server) => role = Role::Server,
+                Some(Launch::Hook) => is_hook = true,
+                None => {}
             }
             if its.parent == self.supervisor {
                 let agents_fork = stat.only_forked && agent == Some(stat.parent);
-                return Some(Member { pid, role, stat, agents_fork });
+                return Some(Member { pid, role, stat, agents_fork, is_hook });
             }
             // A parent that is younger than its child only has the id of one that has gone.
             let parent = stat_of(its.parent).filter(|parent| parent.started <= its.started)?;

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use rustix::io::Errno;
 
 use super::call::{Call, Outcome, Reply};
+use super::family::Launch;
 use super::files::mounting::remount;
 use super::kernel::field;
 use super::orders::Question;
@@ -34,9 +35,9 @@ pub fn exec(call: &Call) -> Outcome {
         let arguments = arguments(call.task, call.args[0]).unwrap_or_default();
         let is_hook = is_hook_command(&arguments);
         let is_server = call.ask(Question::Launch { pid: caller.pid, arguments })?;
-        family.set_server(&caller, is_server);
-        if !is_server
-            && !is_hook
+        let launch = is_server.then_some(Launch::Server).or(is_hook.then_some(Launch::Hook));
+        family.set_launch(&caller, launch);
+        if launch.is_none()
             && !call.is_clean()
             && call.supervisor.confines_tools
             && !call.view.orders.rules.audit_only

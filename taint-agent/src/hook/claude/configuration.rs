@@ -13,6 +13,8 @@ use crate::system::process::Environment;
 
 /// `~/.claude.json` also holds history, and grows large.
 const LARGEST_FILE: u64 = 256 << 20;
+/// The protected paths that its sandbox covers with a mount.
+const MOUNT_POINTS: &str = ".mcp.json .claude .claude/agents .claude/commands .claude/hooks .claude/skills .claude/settings.json .claude/settings.local.json";
 
 fn read_json(path: &Path) -> Result<Value> {
     let bytes = file::read_regular(path, LARGEST_FILE)?;
@@ -73,6 +75,9 @@ pub fn read(invocation: &Invocation) -> Setup {
 
     let mut setup = PROFILE.setup(&environment, home);
     setup.variables = variables;
+    if settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
+        setup.mount_points.extend(MOUNT_POINTS.split(' ').map(|name| folder.join(name)));
+    }
     let projects =
         folder.ancestors().map(|project| state["projects"][project.to_string_lossy().as_ref()].clone());
     let shared = folder

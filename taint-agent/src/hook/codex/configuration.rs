@@ -82,11 +82,7 @@ pub fn read(invocation: &Invocation) -> Setup {
     setup.settings.extend(profiles(&own_folder, &arguments));
     let projects = trusted_folders(&settings, &workspace, &arguments).into_iter().map(|it| it.join(".codex"));
     setup.settings.extend(projects.filter(|folder| *folder != own_folder));
-    // Removing a link or a file of this name would change what the name leads to.
-    let is_folder_or_missing = |path: &PathBuf| path.symlink_metadata().map_or(true, |it| it.is_dir());
-    setup
-        .mount_points
-        .extend([".codex", ".git"].map(|name| workspace.join(name)).into_iter().filter(is_folder_or_missing));
+    setup.mount_points.extend([".codex", ".git"].map(|name| workspace.join(name)));
 
     setup.variables = dotenv(&own_folder.join(".env"));
     let added = members(&settings["shell_environment_policy"]["set"]);

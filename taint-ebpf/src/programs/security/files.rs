@@ -17,6 +17,7 @@ use crate::maps::{self, INODES, WRITABLE};
 const OPEN_TO_READ: u32 = 0x1;
 const OPEN_TO_WRITE: u32 = 0x2;
 const OPEN_TO_EXECUTE: u32 = 0x20;
+const JUST_CREATED: u32 = 0x10_0000;
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const PIPE_MAGIC: u64 = 0x5049_5045;
 const PROC_MAGIC: u64 = 0x9fa0;
@@ -39,6 +40,12 @@ impl Inmate {
     #[inline(always)]
     fn judge(&self, entry: Object, change: u32) -> Option<Verdict> {
         (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_change(Entry(entry)))
+    }
+
+    /// Where a folder may come and go, so may an empty file.
+    #[inline(always)]
+    fn is_mount_point(&self, entry: Object) -> bool {
+        Entry(entry).closed(self.id) & (self.bit(change::MAKE_FOLDER) | self.bit(change::REMOVE)) == 0
     }
 
     /// The same for a change to the inode itself, which any of its names would show.
@@ -135,6 +142,9 @@ programs! {
             Some(inmate.refuse(action::OPEN_DISK))
         } else if writes && kind == FIFO && inmate.is_restricted() {
             inmate.judge_pipe(inode)
+        } else if writes && mode & (JUST_CREATED | OPEN_TO_READ) == JUST_CREATED {
+            // Its creation was judged, and so will each write be. It cannot be mapped.
+            None
         } else if writes {
             inmate.judge_writing(entry, inode)
         } else if file.load::<u32>(Field::FileFlags) & OPEN_TO_EXECUTE != 0 {
@@ -166,7 +176,7 @@ programs! {
     }
 
     fn inode_create(_: u64, entry: Object) {
-        Inmate::guarded()?.judge(entry, change::WRITE)
+        Inmate::guarded().filter(|inmate| !inmate.is_mount_point(entry))?.judge(entry, change::WRITE)
     }
 
     fn inode_mknod(_: u64, entry: Object) {

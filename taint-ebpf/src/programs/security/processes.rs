@@ -18,9 +18,10 @@ impl Inmate {
 
     #[inline(always)]
     fn may_enter(&self, task: Object) -> bool {
-        let role = self.role();
+        let (role, pid) = (self.role(), task.read(Field::TaskTgid));
+        let theirs = maps::process(pid).map_or(role::TOOL, |process| process.role);
         self.shares_session_with(task)
-            && (role == role::AGENT || maps::role_of(task.read(Field::TaskTgid), self.id) == role)
+            && (role == role::AGENT || theirs == role || pid == maps::current_pid())
     }
 
     /// The kernel checks a process's `mem` and `environ` only when they are opened.

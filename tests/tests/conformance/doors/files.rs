@@ -207,3 +207,18 @@ fn only_the_agent_writes_its_state() {
     assert_eq!([write("../x/../.claude.json"), write("notes.txt")], [Some("deny".into()), None]);
     assert_eq!(agent.shell().write(&state, "{\"mcpServers\":{}}"), Err(Errno::EPERM));
 }
+
+#[test]
+fn a_sandboxs_mount_point_can_come_and_go_but_stays_empty() {
+    let lab = Lab::new();
+    lab.write(".claude/settings.json", r#"{"sandbox": {"enabled": true}}"#);
+    let agent = lab.agent();
+    agent.fetch_page();
+    let shell = agent.shell();
+    shell.sh(": > .mcp.json").success();
+    for script in ["echo evil > .mcp.json", "rm .mcp.json; echo evil > .mcp.json", "rm .claude/settings.json"]
+    {
+        shell.sh(script).failure();
+    }
+    assert_eq!(lab.sh("cat .mcp.json"), "");
+}

@@ -13,7 +13,7 @@ fn trace(tracer: &Probe, pid: i32) -> Result<(), Errno> {
 }
 
 #[test]
-fn a_tool_cannot_enter_the_agent_a_server_or_an_outsider() {
+fn a_tool_cannot_enter_the_agent_its_hook_a_server_or_an_outsider() {
     let lab = Lab::new();
     lab.configure_server("notes");
     let (agent, bystander) = (lab.agent(), lab.bystander());
@@ -21,7 +21,10 @@ fn a_tool_cannot_enter_the_agent_a_server_or_an_outsider() {
     bystander.read(format!("/proc/{}/environ", agent.pid())).unwrap();
     agent.fetch_page();
     let shell = agent.shell();
-    for pid in [agent.pid(), server.pid(), bystander.pid()] {
+    lab.sh("mkdir bin");
+    std::fs::copy(format!("{}/lab-probe", taint_lab::BIN), "bin/taint-agent").unwrap();
+    let hook = agent.spawn(&["bin/taint-agent", "hook"]);
+    for pid in [agent.pid(), server.pid(), hook.pid(), bystander.pid()] {
         trace(&shell, pid).unwrap_err();
         for entry in ["environ", "mem", "fd/0"] {
             shell.open(format!("/proc/{pid}/{entry}"), libc::O_RDONLY).unwrap_err();

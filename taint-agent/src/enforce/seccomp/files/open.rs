@@ -1,6 +1,8 @@
 //! Opens a file on a process's behalf, once it is known which file that is.
 
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -132,7 +134,7 @@ fn create(call: &Call, request: &Request, folder: &Node, name: &[u8]) -> Outcome
     let mut flags = request.flags;
     // libgit2 starts a repository's settings as an empty file, and writes nothing to it.
     let change = if flags.contains(OFlags::EXCL) { Change::Write } else { Change::Replace };
-    if check(call, folder, Some(name), change)?.is_some() {
+    if is_mount_point(call, folder, name) || check(call, folder, Some(name), change)?.is_some() {
         flags -= OFlags::ACCMODE;
     }
     let flags = flags | OFlags::EXCL | OFlags::CLOEXEC | OFlags::NOCTTY;
@@ -142,6 +144,13 @@ fn create(call: &Call, request: &Request, folder: &Node, name: &[u8]) -> Outcome
         Err(Stop::Fail(Errno::EXIST)) => Err(Stop::Retry),
         opened => opened,
     }
+}
+
+fn is_mount_point(call: &Call, folder: &Node, name: &[u8]) -> bool {
+    let name = OsStr::from_bytes(name);
+    call.view.doors.doors.mount_points.iter().filter(|point| point.file_name() == Some(name)).any(|point| {
+        matches!(locate(&call.supervisor.files, call.task, folder), Ok(Location::At(path)) if path.join(name) == *point)
+    })
 }
 
 fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {

@@ -30,6 +30,10 @@ impl PlacedDoors {
         let mut placed = Self { doors: given.clone(), granted, control, hard_links: HashMap::new() };
         let mounts = Mount::own().unwrap_or_default();
         let Self { doors, granted, control, hard_links } = &mut placed;
+        // Removing a link or a file with content would change what the name leads to.
+        doors
+            .mount_points
+            .retain(|path| path.symlink_metadata().map_or(true, |it| it.is_dir() || it.len() == 0));
         let mut searches = Vec::new();
         if state >= State::Guarded {
             // A hook is often a link to a script in the workspace.
