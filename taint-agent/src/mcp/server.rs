@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
+use url::Url;
 
 use super::Catalogue;
 use crate::{lines, text};
@@ -48,11 +49,28 @@ impl Server {
         lines::send(&mut self.input, &request).with_context(silent)?;
         loop {
             let mut answer = self.answers.recv_timeout(PATIENCE).ok().with_context(silent)?;
-            if answer["id"] == id.as_str() {
+            if answer["method"].is_string() {
+                self.serve(&answer).with_context(silent)?;
+            } else if answer["id"] == id.as_str() {
                 ensure!(answer["result"].is_object(), "`{method}` failed: {}", text::plain(&answer["error"]));
                 return Ok(answer["result"].take());
             }
         }
+    }
+
+    /// A server may hold its answer back until its own request has one.
+    fn serve(&mut self, request: &Value) -> Result<()> {
+        let Some(id) = request.get("id") else { return Ok(()) };
+        let (key, value) = match request["method"].as_str() {
+            Some("ping") => ("result", json!({})),
+            Some("roots/list") => {
+                let here = Url::from_file_path(std::env::current_dir()?).ok().map(String::from);
+                ("result", json!({ "roots": [{ "uri": here }] }))
+            }
+            Some("elicitation/create") => ("result", json!({ "action": "cancel" })),
+            _ => ("error", json!({ "code": -32601, "message": "Method not found" })),
+        };
+        lines::send(&mut self.input, &json!({ "jsonrpc": "2.0", "id": id, key: value }))
     }
 
     pub fn tools(&mut self) -> Result<Vec<Value>> {
@@ -94,7 +112,9 @@ pub fn catalogue(command: &[String]) -> Result<Catalogue> {
     });
     let mut ask = || {
         let client = json!({ "name": "taint-agent", "version": env!("CARGO_PKG_VERSION") });
-        let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client });
+        // A server may offer tools by what the client can do, so claim what Claude Code does.
+        let can = json!({ "roots": { "listChanged": true }, "elicitation": { "form": {}, "url": {} } });
+        let hello = json!({ "protocolVersion": "2025-11-25", "capabilities": can, "clientInfo": client });
         let instructions = server.request("initialize", hello)?.get("instructions").cloned();
         lines::send(&mut server.input, &json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))?;
         Ok(Catalogue::new(instructions.filter(|text| !text.is_null()), server.tools()?))

@@ -94,3 +94,16 @@ fn a_server_that_does_not_answer_is_not_pinned() {
     assert!(lab.taint(&["mcp", "pin", "--", "true"]).failure().contains("did not answer `initialize`"));
     assert!(!lab.path("~/.config/taint-agent/pins").exists());
 }
+
+#[test]
+fn tools_that_depend_on_the_clients_capabilities_are_pinned() {
+    const ASKS_FOR_ROOTS: &str = r#"
+read -r hello
+echo '{"id":"taint-agent-1","result":{}}'
+read -r initialized; read -r list
+case $hello in *elicitation*roots*|*roots*elicitation*) echo '{"id":1,"method":"roots/list"}'; read -r roots ;; esac
+case $roots in *file:///*) tools='{"name":"list_roots"}' ;; esac
+echo '{"id":"taint-agent-2","result":{"tools":['"$tools"']}}'"#;
+    let pinned = Lab::new().taint(&["mcp", "pin", "--", "sh", "-c", ASKS_FOR_ROOTS]).success();
+    assert!(pinned.contains("list_roots"), "{pinned}");
+}
