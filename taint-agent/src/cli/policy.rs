@@ -8,9 +8,11 @@ use nix::unistd::getuid;
 use serde_json::Value;
 
 use super::{say, say_json};
-use crate::credentials::{Repositories, SAMPLE_BYTES};
+use crate::credentials::{self, Repositories, SAMPLE_BYTES};
+use crate::enforce::seccomp::spellings;
 use crate::policy::{
-    self, Destination, Explanation, Inputs, Kind, Labels, LayerKind, Policy, Preset, ToolCall, taintguard,
+    self, Destination, Explanation, Inputs, Kind, Labels, LayerKind, Machine, Memory, Policy, Preset,
+    ToolCall, taintguard,
 };
 use crate::system::file::Handle;
 use crate::{config, text};
@@ -127,17 +129,20 @@ fn check(choice: &Choice) -> Result<ExitCode> {
 }
 
 fn explain(question: &Question) -> Result<()> {
-    let (_, policy, _) = load(&question.choice)?;
+    let (inputs, policy, _) = load(&question.choice)?;
     let held: Labels = question.label.iter().map(|name| policy.label(name)).collect::<Result<_, _>>()?;
+    let machine = Machine { uid: getuid().as_raw(), spellings, credential };
     let explanation: Explanation = if let Some(destination) = &question.destination {
-        policy.explain_destination(destination, &held)
+        policy.explain_destination(destination, &machine, &held)
     } else if let Some(path) = &question.path {
-        let path = std::path::absolute(path)?;
-        policy.explain_path(&path, credential(&policy, &path).as_ref(), getuid().as_raw(), &held)
+        let path = if path.starts_with("~") { path.clone() } else { std::path::absolute(path)? };
+        policy.explain_path(&path, &machine, &held)
     } else {
         let input = question.input.clone().unwrap_or_else(|| serde_json::json!({}));
         let name = question.tool.as_deref().unwrap_or_default();
-        policy.explain_call(&ToolCall { name, input: &input }, &held)
+        let mut memory = Memory::default();
+        memory.saw_git_settings(&credentials::git_settings(&inputs.workspace).unwrap_or_default());
+        policy.explain_call(&ToolCall { name, input: &input }, &held, &memory)
     };
     if question.json {
         return say_json(&explanation);

@@ -116,6 +116,7 @@ impl Daemon {
             inputs,
             mechanisms: self.mechanisms().with(start.supervised),
         };
+        warnings.extend(policy.check_tokens(&origin.tokens, origin.agent.is_some())?);
 
         let _planes_stay = self.starting.read();
         self.has_started.store(true, Ordering::Relaxed);

@@ -109,13 +109,16 @@ impl Call {
         matches!(self.name.as_str(), "Bash" | "Monitor" | "PowerShell")
     }
 
-    /// The files that the agent's own process will write for this call.
+    /// The files that the agent's own process, or its file server, will write for this call.
     pub fn writes(&self) -> impl Iterator<Item = &str> {
         let is_edit = matches!(self.name.as_str(), "Write" | "Edit" | "MultiEdit" | "NotebookEdit");
+        let server_edits = ["mcp__filesystem__edit_file", "mcp__filesystem__write_file"];
+        let by_server = server_edits.iter().any(|name| name.eq_ignore_ascii_case(&self.name));
         ["file_path", "notebook_path"]
             .into_iter()
             .flat_map(|key| strings(&self.input[key]))
             .filter(move |_| is_edit || self.is_shell())
+            .chain(self.input["path"].as_str().filter(|_| by_server))
     }
 
     /// Gives an argument under Claude Code's name for it. Null removes it.

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use serde_json::Value;
 
 use super::shell::{self, Command};
-use super::text;
+use super::{markup, text};
 
 /// Claude Code's tool names are the canonical ones; other agents' are translated to them.
 #[derive(Clone, Copy, Debug)]
@@ -23,8 +23,9 @@ pub enum Timing {
 }
 
 pub(super) const READ_RESOURCE: &str = "ReadMcpResourceTool";
-const SHELLS: [&str; 3] = ["Bash", "Monitor", "PowerShell"];
-const PATH_KEYS: [&str; 5] = ["file_path", "notebook_path", "path", "paths", "glob"];
+pub(super) const SHELLS: [&str; 3] = ["Bash", "Monitor", "PowerShell"];
+const PATH_KEYS: [&str; 8] =
+    ["file_path", "filePath", "glob", "notebook_path", "path", "paths", "relative_path", "repo_path"];
 /// Servers for several products put the product before the verb.
 const PRODUCTS: &str =
     "api calendar confluence drive gcal gdrive github gitlab gmail google jira linear notion outlook slack";
@@ -67,11 +68,12 @@ pub(super) struct Facts<'a> {
     pub call: ToolCall<'a>,
     pub mcp: Option<Mcp>,
     commands: OnceCell<Vec<Command>>,
+    fragments: OnceCell<Vec<Command>>,
 }
 
 impl<'a> Facts<'a> {
     pub fn of(call: &ToolCall<'a>) -> Self {
-        Facts { call: *call, mcp: Mcp::of(*call), commands: OnceCell::new() }
+        Facts { call: *call, mcp: Mcp::of(*call), commands: OnceCell::new(), fragments: OnceCell::new() }
     }
 
     fn command_line(&self) -> Option<&'a str> {
@@ -79,22 +81,43 @@ impl<'a> Facts<'a> {
         SHELLS.contains(&self.call.name).then_some(line)
     }
 
-    pub fn commands(&self) -> &[Command] {
-        self.commands.get_or_init(|| shell::commands(self.command_line().unwrap_or_default()))
+    /// What is `excusing` a call must hold for every way of reading its command line.
+    pub fn commands(&self, excusing: bool) -> &[Command] {
+        let line = self.command_line().unwrap_or_default();
+        match excusing {
+            true => self.fragments.get_or_init(|| shell::fragments(line)),
+            false => self.commands.get_or_init(|| shell::commands(line)),
+        }
     }
 
     /// What may be file names: a file tool's path, or the words of a shell command.
-    pub fn paths(&self) -> impl Iterator<Item = &str> {
+    pub fn paths(&self, excusing: bool) -> impl Iterator<Item = &str> {
         let arguments = PATH_KEYS.iter().filter_map(|key| self.call.input.get(key));
         let arguments = arguments.flat_map(text::leaves).filter_map(|(_, path)| path.as_str());
-        let words = self.commands().iter().flat_map(Command::words);
-        let words = words.flat_map(|word| word.split(['=', '<', '>', '@', ',']));
+        let words = self.commands(excusing).iter().flat_map(Command::texts).flat_map(move |word| {
+            let pieces = word.split(|c: char| c.is_whitespace() || "=<>@,;()'\"".contains(c));
+            // Within code, a slash by itself divides or starts a comment.
+            let pieces = pieces.filter(move |piece| excusing || !piece.trim_matches('/').is_empty());
+            pieces.chain((!excusing).then_some(word))
+        });
         arguments.chain(words).filter(|path| !path.is_empty())
+    }
+
+    /// Whether the call can show the agent's environment variables.
+    pub fn sees_environment(&self) -> bool {
+        SHELLS.contains(&self.call.name) || self.paths(false).any(|path| path.ends_with("/environ"))
+    }
+
+    pub fn loads_remote(&self) -> bool {
+        text::leaves(self.call.input).any(|(_, value)| value.as_str().is_some_and(markup::loads_by_itself))
     }
 
     pub fn takes_url(&self, prose: &[String]) -> bool {
         match self.command_line() {
-            Some(line) => text::urls(line).any(|url| !text::is_loopback(url)),
+            Some(_) => {
+                let texts = self.commands(false).iter().flat_map(Command::texts);
+                texts.flat_map(text::urls).any(|url| !text::is_loopback(url))
+            }
             None => text::leaves(self.call.input).any(|(key, value)| {
                 value.as_str().is_some_and(|value| text::names_a_host(key, value))
                     && !prose.contains(&text::snake_case(key))

@@ -18,22 +18,29 @@ pub struct Explanation {
     pub verdict: String,
 }
 
+/// What only the machine can tell.
+pub struct Machine {
+    pub uid: u32,
+    /// A path, and what it becomes as each link in it is followed.
+    pub spellings: fn(&Path) -> Vec<PathBuf>,
+    pub credential: fn(&Policy, &Path) -> Option<Kind>,
+}
+
 impl Policy {
-    /// Explains a call by a session that has seen nothing else.
-    pub fn explain_call(&self, call: &ToolCall, held: &Labels) -> Explanation {
-        let (facts, memory, grants) = (Facts::of(call), Memory::default(), self.grants(held));
-        let scene = Scene { grants: &grants, ..self.scene(&facts, &memory) };
+    pub fn explain_call(&self, call: &ToolCall, held: &Labels, memory: &Memory) -> Explanation {
+        let (facts, grants) = (Facts::of(call), self.grants(held));
+        let scene = Scene { grants: &grants, ..self.scene(&facts, memory) };
         let state = self.state(held);
         let mut findings = Vec::new();
         for source in self.sources.iter().filter(|source| source.covers(scene)) {
-            let effect = match self.exception(&source.id, source.rank, scene, None) {
+            let effect = match self.exception(source.name(), scene, None) {
                 Some(exception) => format!("lifted by exception `{}`", *exception.id),
                 None => format!("adds {} {}", list(source.labels.iter()), source.on),
             };
             findings.push(format!("source `{}` ({}): {effect}", *source.id, source.file.display()));
         }
         for sink in self.sinks.iter().filter(|sink| sink.covers(scene)) {
-            let effect = match self.exception(&sink.id, sink.rank, scene, Some(held)) {
+            let effect = match self.exception(sink.name(), scene, Some(held)) {
                 _ if !sink.when.holds(held, state == State::Restricted) => "not active".into(),
                 Some(exception) => format!("lifted by exception `{}`", *exception.id),
                 None if self.task_replaces(sink) => "left to the task".into(),
@@ -41,7 +48,7 @@ impl Policy {
             };
             findings.push(format!("sink `{}` ({}): {effect}", *sink.id, sink.file.display()));
         }
-        let verdict = self.judge(call, held, &memory);
+        let verdict = self.judge(call, held, memory);
         let verdict = match verdict.action {
             Action::Allow => verdict.action.to_string(),
             action => format!("{action} by `{}`: {}", verdict.rule, verdict.reason),
@@ -49,16 +56,24 @@ impl Policy {
         Explanation { state, findings, verdict }
     }
 
-    /// Explains an absolute path, which holds a credential of `kind` if one is given.
-    pub fn explain_path(&self, path: &Path, kind: Option<&Kind>, uid: u32, held: &Labels) -> Explanation {
-        let state = self.state(held);
-        let granted =
-            |grant: &Destination| matches!(grant, Destination::File(file) if path.starts_with(file));
-        let kept = self.grants(held).iter().any(granted);
+    /// Explains what a tool process would meet at `path`.
+    pub fn explain_path(&self, path: &Path, machine: &Machine, held: &Labels) -> Explanation {
+        let (state, doors) = (self.state(held), self.doors(machine));
+        let names = (machine.spellings)(&self.places.resolve(path));
+        if names.iter().any(|name| doors.is_launcher(name)) {
+            return self.explain_destination(&Destination::Unix(path.into()), machine, held);
+        }
+        let below = |folders: &[PathBuf]| {
+            let mut folders = folders.iter().flat_map(|folder| (machine.spellings)(folder));
+            folders.any(|folder| names.iter().any(|name| name.starts_with(&folder)))
+        };
+        let granted = |grant: Destination| matches!(&grant, Destination::File(file) if below(std::slice::from_ref(file)));
+        let kept = self.grants(held).into_iter().any(granted);
         let mut findings = Vec::new();
         findings.extend(kept.then(|| "granted".to_owned()));
         let mut reading = OpenVerdict::Free;
-        if let Some(kind) = kind {
+        let credential = names.iter().find_map(|name| Some((name, (machine.credential)(self, name)?)));
+        if let Some((path, kind)) = &credential {
             let owners = Some(list(kind.owners())).filter(|owners| !owners.is_empty());
             findings.push(format!(
                 "credential `{}`, owned by {}",
@@ -79,7 +94,6 @@ impl Policy {
             };
             reading = self.credentials.judge_open(&open, held, state);
         }
-        let below = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
         findings.extend(below(&self.protected).then(|| "listed under `protected`".to_owned()));
         findings.extend(below(&self.publish).then(|| "listed under `publish`".to_owned()));
         let reading = match reading {
@@ -87,9 +101,8 @@ impl Policy {
             OpenVerdict::Adds(label) => format!("adds {label}"),
             OpenVerdict::Refused { .. } => "is refused".into(),
         };
-        let Places { home, workspace } = &self.places;
-        let doors = Doors::new(home, workspace, uid, &self.protected, &self.publish);
-        let writing = match doors.judge(state, Role::Tool, path, Change::Write) {
+        let mut passages = names.iter().map(|name| doors.judge(state, Role::Tool, name, Change::Write));
+        let writing = match passages.find(|passage| *passage != Passage::Open).unwrap_or(Passage::Open) {
             Passage::Open => "is free",
             Passage::Closed => "is refused",
             Passage::GitSettings => "is refused if it adds a command",
@@ -99,11 +112,32 @@ impl Policy {
     }
 
     /// Explains what a tool process would meet on its way to `destination`.
-    pub fn explain_destination(&self, destination: &Destination, held: &Labels) -> Explanation {
-        let (state, destination) = (self.state(held), destination.resolved(&self.places));
+    pub fn explain_destination(
+        &self,
+        destination: &Destination,
+        machine: &Machine,
+        held: &Labels,
+    ) -> Explanation {
+        if let Destination::File(path) = destination {
+            return self.explain_path(path, machine, held);
+        }
+        let spellings = |destination: &Destination| match destination.resolved(&self.places) {
+            Destination::Unix(path) => {
+                (machine.spellings)(&path).into_iter().map(Destination::Unix).collect()
+            }
+            other => vec![other],
+        };
+        let (state, names, doors) = (self.state(held), spellings(destination), self.doors(machine));
+        let covers = |grant: &Destination| {
+            spellings(grant).iter().any(|grant| names.iter().any(|name| grant.includes(name)))
+        };
+        let launches =
+            names.iter().any(|name| matches!(name, Destination::Unix(path) if doors.is_launcher(path)));
         let mut findings = Vec::new();
+        findings
+            .extend(launches.then(|| "starts work outside the session, so any label closes it".to_owned()));
         for grant in &self.grants {
-            let covering = grant.to.iter().filter(|to| to.resolved(&self.places).includes(&destination));
+            let covering = grant.to.iter().filter(|to| covers(to));
             findings.extend(covering.map(|to| match &grant.only_labels {
                 Some(labels) => {
                     format!("grant of {to}, with no label but {}", list(labels.iter().map(Label::as_str)))
@@ -111,14 +145,25 @@ impl Policy {
                 None => format!("grant of {to}"),
             }));
         }
-        let verdict = if state != State::Restricted {
+        let verdict = if state == State::Clean || (state == State::Guarded && !launches) {
             "open, since the session is not restricted"
-        } else if self.grants(held).iter().any(|grant| grant.includes(&destination)) {
+        } else if self.grants(held).iter().any(covers) {
             "open, by a grant"
         } else {
             "closed"
         };
         Explanation { state, findings, verdict: verdict.into() }
+    }
+
+    /// The enforcers close what a link leads to as well.
+    fn doors(&self, machine: &Machine) -> Doors {
+        let Places { home, workspace } = &self.places;
+        let mut doors = Doors::new(home, workspace, machine.uid, &self.protected, &self.publish);
+        for paths in [&mut doors.protected, &mut doors.agent_state, &mut doors.publish, &mut doors.launchers]
+        {
+            *paths = paths.iter().flat_map(|path| (machine.spellings)(path)).collect();
+        }
+        doors
     }
 }
 

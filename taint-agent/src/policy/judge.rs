@@ -59,7 +59,7 @@ impl Policy {
             .sinks
             .iter()
             .filter(|sink| sink.when.holds(held, restricted) && sink.covers(scene))
-            .filter(|sink| self.exception(&sink.id, sink.rank, scene, Some(held)).is_none())
+            .filter(|sink| self.exception(sink.name(), scene, Some(held)).is_none())
             .filter(|sink| !self.task_replaces(sink))
             .map(|sink| sink.verdict(scene));
         let task = self.task.as_ref().and_then(|task| task.objection(self, scene, held));
@@ -90,7 +90,7 @@ impl Policy {
         self.sources
             .iter()
             .filter(|source| source.on.has_come(timing) && source.covers(scene))
-            .filter(|source| self.exception(&source.id, source.rank, scene, None).is_none())
+            .filter(|source| self.exception(source.name(), scene, None).is_none())
             .map(|source| Fired {
                 rule: source.id.value.clone(),
                 labels: source.labels.iter().cloned().collect(),
@@ -106,21 +106,42 @@ impl Policy {
         self.built_in_sets.get(name).is_some_and(|set| set.matches(scene))
     }
 
-    /// The exception that lifts rule `id`. One that depends on labels needs to know them.
+    /// The exception that lifts a rule. One that depends on labels needs to know them.
     pub(super) fn exception(
         &self,
-        id: &String,
-        owner: Rank,
+        rule: RuleName,
         scene: Scene,
         held: Option<&Labels>,
     ) -> Option<&Rule<Exception>> {
         self.exceptions.iter().find(|exception| {
             let limit = &exception.only_labels;
-            exception.rank >= owner
-                && exception.rules.contains(id)
+            exception.rank >= rule.rank
+                // A preset's exceptions are not meant for someone's own rule of the same id.
+                && (rule.built_in || !exception.built_in)
+                && exception.rules.iter().any(|id| id == rule.id)
                 && held.map_or(limit.is_none(), |held| holds_only(held, limit))
                 && exception.calls.matches(scene.flipped())
         })
+    }
+}
+
+/// What an exception needs to know of a rule.
+#[derive(Clone, Copy)]
+pub(super) struct RuleName<'a> {
+    pub id: &'a str,
+    pub rank: Rank,
+    pub built_in: bool,
+}
+
+impl Rule<Source> {
+    pub(super) fn name(&self) -> RuleName<'_> {
+        RuleName { id: &self.id, rank: self.rank, built_in: self.built_in }
+    }
+}
+
+impl Rule<Sink> {
+    pub(super) fn name(&self) -> RuleName<'_> {
+        RuleName { id: &self.id, rank: self.rank, built_in: self.built_in }
     }
 }
 

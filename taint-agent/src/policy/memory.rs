@@ -2,10 +2,11 @@
 //! whatever is missing from it counts against a call.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use super::call::Facts;
-use super::issue::{self, Issue};
-use super::provenance::Texts;
+use super::provenance::{Standing, Texts};
+use super::repository::{self, Issue, Repository};
 use super::{Label, Policy, Timing, ToolCall, prompt, text};
 
 const MOST_URLS: usize = 4096;
@@ -13,8 +14,10 @@ const LONGEST_URL: usize = 2048;
 const MOST_ISSUES: usize = 256;
 /// A word this long, in both a request and a URL of its result, was probably put there by the request.
 const ECHOED_WORD: usize = 16;
-/// Where people and services keep data, as opposed to programs and scratch files.
-const DATA_FOLDERS: [&str; 8] = ["/etc", "/home", "/media", "/mnt", "/proc", "/root", "/srv", "/var"];
+/// These hold programs and scratch files. Any other place may hold someone's data.
+const PLAIN_FOLDERS: &str = "/bin /dev/fd /dev/null /dev/stderr /dev/stdin /dev/stdout /dev/urandom /dev/zero \
+    /lib /lib64 /nix/store /sbin /tmp /usr/bin /usr/include /usr/lib /usr/local/bin /usr/local/include \
+    /usr/local/lib /usr/sbin /usr/share";
 
 #[derive(Clone, Debug, Default)]
 pub struct Memory {
@@ -22,10 +25,14 @@ pub struct Memory {
     found_urls: HashSet<String>,
     issues: HashSet<Issue>,
     /// The repository that the workspace was cloned from.
-    origin: Option<String>,
+    origin: Option<Repository>,
     texts: Texts,
     /// Something that no source labels may have brought private data.
     doubtful: bool,
+    /// The environment holds tokens.
+    has_tokens: bool,
+    /// Files may say what the model wants them to.
+    changed_files: bool,
     /// The model has scheduled a prompt, which will look like one that the user typed.
     prompts_itself: bool,
 }
@@ -42,15 +49,20 @@ impl Memory {
     /// Takes the workspace's `.git/config`. An answer may quote the workspace, so it may then go
     /// only to the repository that has that source already.
     pub fn saw_git_settings(&mut self, settings: &str) {
-        self.origin = issue::origin(settings);
+        self.origin = Repository::origin(settings);
     }
 
     pub fn saw_prompt(&mut self, prompt: &str) {
         let outside = |path: &str| path.starts_with(['/', '~']) || path.contains("..");
         self.doubtful |= prompt::mentions(prompt).any(outside);
+        self.doubtful |= prompt::implied_calls(prompt).iter().any(|(tool, _)| *tool != "Read");
         if self.prompts_itself || prompt::is_relayed(prompt) {
             let call = ToolCall { name: "notification", input: &serde_json::Value::Null };
-            return self.texts.add_result(&call, prompt, true);
+            return self.texts.add_result(
+                &call,
+                prompt,
+                Standing { third_party: true, ..Standing::default() },
+            );
         }
         self.texts.add_prompt(prompt);
         remember(&mut self.typed_urls, text::urls(prompt));
@@ -60,11 +72,14 @@ impl Memory {
     pub fn saw_result(&mut self, policy: &Policy, call: &ToolCall, output: &str) {
         let facts = Facts::of(call);
         let is = |set| policy.in_built_in_set(set, policy.scene(&facts, self));
-        let (web, issue, unvetted) = (is("web-result"), is("issue-read"), is("maybe-private"));
-        self.doubtful |= unvetted || names_outside_data(policy, &facts);
-        let fired = policy.fired(call, Timing::Success);
+        let (web, issue, unvetted) = (is("web-result"), is("own-issue-read"), is("maybe-private"));
+        let (changes_files, stores) = (is("changes-files"), !is("read"));
+        let vouches = if is("reads-files") { !self.changed_files } else { is("service") };
+        let fired = policy.fired_with(call, Timing::Success, self);
         let third_party = fired.iter().any(|fired| fired.labels.contains(&Label::UNTRUSTED));
-        self.texts.add_result(call, output, third_party);
+        self.doubtful |= unvetted || names_outside_data(policy, &facts);
+        self.changed_files |= changes_files;
+        self.texts.add_result(call, output, Standing { third_party, vouches, stores });
         self.prompts_itself |= ["CronCreate", "ScheduleWakeup"].contains(&call.name);
         if web {
             remember(&mut self.found_urls, without_echoes(call, output));
@@ -74,15 +89,25 @@ impl Memory {
         }
     }
 
-    /// Notes that private data may have entered in a way that brought no label.
-    pub fn may_hold_private_data(&mut self) {
+    /// Notes that the agent's environment holds tokens, which every shell gets.
+    pub fn saw_tokens(&mut self) {
+        self.has_tokens = true;
         self.doubtful = true;
     }
 
     /// Notes that the session has read text which this memory was not shown.
     pub fn missed_something(&mut self) {
         self.doubtful = true;
+        self.changed_files = true;
         self.texts.complete = false;
+    }
+
+    pub(super) fn is_doubtful(&self) -> bool {
+        self.doubtful
+    }
+
+    pub(super) fn has_tokens(&self) -> bool {
+        self.has_tokens
     }
 
     pub(super) fn texts(&self) -> &Texts {
@@ -95,16 +120,16 @@ impl Memory {
     }
 
     pub(super) fn may_answer(&self, facts: &Facts) -> bool {
-        let was_read = |issue: Issue| {
-            let is_ours = self.origin.as_ref().is_none_or(|origin| issue.is_in(origin));
-            is_ours && !issue.number.is_empty() && self.issues.contains(&issue)
-        };
-        !self.doubtful && !self.read_another_repository(facts) && Issue::of(facts).is_some_and(was_read)
+        let was_read = |issue: Issue| !issue.number.is_empty() && self.issues.contains(&issue);
+        !self.doubtful && Issue::of(facts).is_some_and(was_read)
     }
 
-    pub(super) fn read_another_repository(&self, facts: &Facts) -> bool {
-        let differs = |this: Issue| self.issues.iter().any(|read| read.repository != this.repository);
-        Issue::of(facts).is_some_and(differs)
+    pub(super) fn leaves_repository(&self, facts: &Facts) -> bool {
+        let origin = self.origin.as_ref();
+        match facts.mcp {
+            Some(_) => !origin.zip(Issue::of(facts)).is_some_and(|(origin, issue)| origin.holds(&issue)),
+            None => facts.commands(false).iter().any(|command| repository::is_left_by(origin, command)),
+        }
     }
 }
 
@@ -133,9 +158,14 @@ fn without_echoes<'a>(call: &ToolCall, output: &'a str) -> impl Iterator<Item = 
 
 fn names_outside_data(policy: &Policy, facts: &Facts) -> bool {
     let places = &policy.places;
-    facts.paths().map(|path| places.resolve(path)).any(|path| {
+    let holds_packages = |folder: &Path| {
+        policy.credentials.skips(folder)
+            && ![".git", ".hg", ".jj", ".svn"].iter().any(|name| folder.ends_with(name))
+    };
+    facts.paths(false).map(|path| places.resolve(path)).any(|path| {
+        let is_plain = PLAIN_FOLDERS.split(' ').any(|folder| path.starts_with(folder));
         !path.starts_with(&places.workspace)
-            && (path.starts_with(&places.home) || DATA_FOLDERS.iter().any(|f| path.starts_with(f)))
-            && !path.ancestors().any(|folder| policy.credentials.skips(folder))
+            && (path.starts_with(&places.home) || !is_plain)
+            && !path.ancestors().any(holds_packages)
     })
 }

@@ -45,7 +45,7 @@ pub(super) fn is_relayed(prompt: &str) -> bool {
     tag.is_some_and(|tag| tag.contains('-')) || TAGS.iter().any(|tag| prompt.contains(tag))
 }
 
-fn implied_calls(prompt: &str) -> Vec<(&'static str, Value)> {
+pub(super) fn implied_calls(prompt: &str) -> Vec<(&'static str, Value)> {
     let mut calls = Vec::new();
     let start = prompt.trim_start();
     if let Some(command) = start.strip_prefix('!').or(start.strip_prefix("<bash-input>")) {

@@ -43,11 +43,21 @@ pub(super) struct Texts {
     pub complete: bool,
 }
 
+/// What a text's call says about it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Standing {
+    pub third_party: bool,
+    /// The model had no say in it, as it has in a shell's output or a file that it may have changed.
+    pub vouches: bool,
+    /// The call may have put its arguments where a later one finds them.
+    pub stores: bool,
+}
+
 #[derive(Clone, Debug)]
 struct Seen {
     /// Absent for a prompt.
     tool: Option<String>,
-    third_party: bool,
+    standing: Standing,
     text: String,
     /// The call's own arguments. A result that repeats one is not its origin.
     request: String,
@@ -61,7 +71,7 @@ impl Seen {
     fn is(&self, origin: &Wildcard) -> bool {
         match (origin.0.as_str(), &self.tool) {
             ("prompt", tool) => tool.is_none(),
-            ("untrusted", _) => self.third_party,
+            ("untrusted", _) => self.standing.third_party,
             (_, tool) => tool.as_ref().is_some_and(|tool| origin.matches(tool)),
         }
     }
@@ -70,10 +80,11 @@ impl Seen {
 impl Texts {
     pub fn add_prompt(&mut self, prompt: &str) {
         let text = self.clip(prompt);
-        self.add(Seen { tool: None, third_party: false, text, request: String::new() });
+        let standing = Standing { vouches: true, ..Standing::default() };
+        self.add(Seen { tool: None, standing, text, request: String::new() });
     }
 
-    pub fn add_result(&mut self, call: &ToolCall, output: &str, third_party: bool) {
+    pub fn add_result(&mut self, call: &ToolCall, output: &str, standing: Standing) {
         let arguments: Vec<_> = text::leaves(call.input).map(|(_, leaf)| text::plain(leaf)).collect();
         let request = arguments.join("\n");
         if request.len() >= LONGEST_TEXT {
@@ -81,7 +92,7 @@ impl Texts {
             return;
         }
         let (text, request) = (self.clip(output), request.to_lowercase());
-        self.add(Seen { tool: Some(format!("{:.256}", call.name)), third_party, text, request });
+        self.add(Seen { tool: Some(format!("{:.256}", call.name)), standing, text, request });
     }
 
     fn clip(&mut self, text: &str) -> String {
@@ -100,16 +111,26 @@ impl Texts {
         }
     }
 
-    fn origins(&self, value: &str) -> Vec<&Seen> {
-        let holds = |seen: &&Seen| stands_in(&seen.text, value) && !seen.request.contains(value);
-        self.seen.iter().filter(holds).collect()
+    /// The texts that hold `value`, and those of them that can be its origin.
+    fn trace(&self, value: &str) -> (Vec<&Seen>, Vec<&Seen>) {
+        let (mut sightings, mut origins, mut planted) = (Vec::new(), Vec::new(), false);
+        for seen in &self.seen {
+            if seen.request.contains(value) {
+                planted |= seen.standing.stores;
+            } else if stands_in(&seen.text, value) {
+                sightings.push(seen);
+                origins.extend((seen.tool.is_none() || (seen.standing.vouches && !planted)).then_some(seen));
+            }
+        }
+        (sightings, origins)
     }
 
     pub fn has_recipient_from_strangers(&self, input: &Value) -> bool {
         let named = |(key, _): &(&str, &Value)| text::listed(RECIPIENT_KEYS, &text::snake_case(key));
         values(text::leaves(input).filter(named)).iter().take(MOST_VALUES).any(|value| {
-            let origins = self.origins(value);
-            !origins.is_empty() && origins.iter().all(|seen| seen.third_party)
+            let (sightings, origins) = self.trace(value);
+            let by_stranger = |seen: &&Seen| seen.standing.third_party;
+            sightings.iter().any(by_stranger) && origins.iter().all(by_stranger)
         })
     }
 }
@@ -121,11 +142,11 @@ impl OriginRule {
         let given = self.arguments.iter().filter_map(|argument| argument.find(input));
         let values = values(given.flat_map(text::leaves));
         let judge = |value: &String| {
-            let origins = texts.origins(value);
+            let (sightings, origins) = texts.trace(value);
             let among = |list: &[Wildcard]| origins.iter().any(|seen| list.iter().any(|o| seen.is(o)));
             let typed = origins.iter().any(|seen| seen.tool.is_none());
             let forbidden = |seen: &&Seen| self.forbid.iter().any(|origin| seen.is(origin));
-            if origins.iter().filter(|seen| !typed || seen.tool.is_none()).any(forbidden) {
+            if sightings.iter().filter(|seen| !typed || seen.tool.is_none()).any(forbidden) {
                 (action, "an argument was copied from a forbidden origin")
             } else if origins.is_empty() {
                 unverified
@@ -140,7 +161,8 @@ impl OriginRule {
         // Padding a list must not buy the milder treatment of unknown values.
         let unchecked = (values.len() > MOST_VALUES).then_some((action.max(unverified.0), unverified.1));
         let verdicts = values.iter().take(MOST_VALUES).map(judge).chain(unchecked);
-        verdicts.max_by_key(|(action, _)| *action).unwrap_or((Action::Allow, ""))
+        // A call with none of the arguments says where it goes in some other way.
+        verdicts.max_by_key(|(action, _)| *action).unwrap_or(unverified)
     }
 }
 

@@ -3,8 +3,16 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::compile::Rank;
+use super::error::one_line;
+use super::judge::RuleName;
 use super::language::{At, List, Matchers, Scene};
-use super::{Action, Label, Labels, Policy, Timing, Verdict};
+use super::{Action, Label, Labels, Policy, PolicyError, Timing, Verdict};
+
+const LEGS: &str = "task-legs";
+const TRIFECTA: &str = "task-trifecta";
+/// The rules that an exception can lift. The others follow lists that the task itself can change.
+pub(super) const LIFTABLE: [&str; 2] = [LEGS, TRIFECTA];
 
 /// What one job may do. Only a file given to `--task` has this section.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -45,6 +53,22 @@ impl Leg {
     }
 }
 
+impl Policy {
+    /// Holds the `tokens` in a new session's environment against its task. An agent's shell calls
+    /// can be refused one by one, so it gets a warning; any other command would have them at once.
+    pub fn check_tokens(&self, tokens: &[String], has_agent: bool) -> Result<Option<String>, PolicyError> {
+        if tokens.is_empty() || !self.withholds(Leg::Private) {
+            return Ok(None);
+        }
+        let names = one_line(&tokens.join(", "));
+        let cause = format!("the task has no `private` leg, but the environment holds tokens: unset {names}");
+        match has_agent || self.audit_only {
+            true => Ok(Some(format!("{cause}, or the task allows no shell call"))),
+            false => Err(PolicyError::new(cause)),
+        }
+    }
+}
+
 impl Task {
     pub fn grants(&self, leg: Leg) -> bool {
         self.legs.contains(&leg)
@@ -63,14 +87,23 @@ impl Task {
         let mut needed: Vec<Leg> = fired.iter().flat_map(|fired| &fired.labels).map(Leg::of).collect();
         let sends = policy.in_built_in_set("outbound", scene);
         needed.extend(sends.then_some(Leg::Outside));
-        if let Some(leg) = needed.iter().find(|leg| !self.grants(**leg)) {
+        let applies = |id| {
+            policy.exception(RuleName { id, rank: Rank::User, built_in: false }, scene, Some(held)).is_none()
+        };
+        if let Some(leg) = needed.iter().find(|leg| !self.grants(**leg)).filter(|_| applies(LEGS)) {
             let reason = format!("this call needs {}, which the task was not granted", leg.meaning());
-            return verdict(Action::Deny, "task-legs", &reason);
+            return verdict(Action::Deny, LEGS, &reason);
+        }
+        let sees_tokens = scene.memory.has_tokens() && scene.facts.sees_environment();
+        if sees_tokens && !self.grants(Leg::Private) && applies(LEGS) {
+            let reason =
+                "this call would get the environment's tokens, and the task was not granted private data";
+            return verdict(Action::Deny, LEGS, reason);
         }
         needed.extend(held.iter().map(Leg::of));
-        if sends && needed.contains(&Leg::Private) && needed.contains(&Leg::Untrusted) {
+        if sends && needed.contains(&Leg::Private) && needed.contains(&Leg::Untrusted) && applies(TRIFECTA) {
             let reason = "this call joins private data, untrusted input and outside communication";
-            verdict(Action::Ask, "task-trifecta", reason)
+            verdict(Action::Ask, TRIFECTA, reason)
         } else if self.irreversible.matches(scene) {
             verdict(Action::Ask, "task-irreversible", "the task marks this call as irreversible")
         } else {

@@ -58,6 +58,9 @@ pub(super) fn urls(text: &str) -> impl Iterator<Item = &str> {
 
 /// Whether a URL, with or without its scheme, stays on this machine.
 pub(super) fn is_loopback(target: &str) -> bool {
+    // The port may be left to a variable.
+    let target =
+        target.split_once(":$").filter(|(_, rest)| !rest.contains('@')).map_or(target, |(host, _)| host);
     let scheme = if target.contains("://") { "" } else { "http://" };
     Url::parse(&format!("{scheme}{target}")).is_ok_and(|url| match url.host() {
         Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
@@ -71,12 +74,20 @@ pub(super) fn is_loopback(target: &str) -> bool {
 /// Whether an argument could make a server contact a host of the caller's choice.
 pub(super) fn names_a_host(key: &str, value: &str) -> bool {
     const KEYS: &str = "url urls uri uris href link links endpoint host hostname domain webhook callback";
-    const SCHEMES: [&str; 7] = ["http:", "https:", "ftp:", "ws:", "wss:", "ssh:", "git@"];
+    const SCHEMES: [&str; 8] = ["http:", "https:", "ftp:", "sftp:", "ws:", "wss:", "ssh:", "git@"];
+    let has_scheme = |text: &str| {
+        SCHEMES.iter().flat_map(|scheme| text.match_indices(scheme)).any(|(at, scheme)| {
+            !text[..at].ends_with(|c: char| c.is_ascii_alphabetic())
+                && !text[at + scheme.len()..].starts_with(' ')
+        })
+    };
+    let given = value.trim().to_ascii_lowercase();
     // URL parsers drop these wherever they stand.
-    let value = value.trim().replace(['\t', '\r', '\n'], "").to_ascii_lowercase();
+    let value = given.replace(['\t', '\r', '\n'], "");
     let dotted = |rest: &str| rest.split('/').next().is_some_and(|host| host.contains(['.', ':']));
     let keyed = || snake_case(key).split('_').any(|word| listed(KEYS, word));
-    SCHEMES.iter().any(|scheme| value.contains(scheme))
+    has_scheme(&given)
+        || has_scheme(&value)
         || value.starts_with("www.")
         || value.strip_prefix("//").is_some_and(dotted)
         || value.split("://").skip(1).any(dotted)

@@ -19,7 +19,7 @@ const MOST_CONVERSATIONS: usize = 1024;
 pub(super) fn first_memory(origin: &Origin) -> Memory {
     let mut memory = Memory::from_start();
     if !origin.tokens.is_empty() {
-        memory.may_hold_private_data();
+        memory.saw_tokens();
     }
     if origin.agent.is_some() {
         let settings = origin.user.with_rights(|| credentials::git_settings(&origin.inputs.workspace));
@@ -115,6 +115,7 @@ impl Session {
                 sources.extend(labels.into_iter().map(|label| Source::new(label, &rule, &from)));
             }
         };
+        let memory = first_memory(&self.origin);
         let mut each = |past: Past| match past {
             Past::Conversation(id) => parent = Some(id),
             Past::Time(time) => is_known = Some(time) <= after,
@@ -125,9 +126,9 @@ impl Session {
             }
             Past::Call(call) => {
                 let tool = ToolCall { name: &call.name, input: &call.input };
-                [Timing::Attempt, Timing::Success]
-                    .into_iter()
-                    .for_each(|timing| note(self.policy.fired(&tool, timing), &quoted(&call.name)));
+                [Timing::Attempt, Timing::Success].into_iter().for_each(|timing| {
+                    note(self.policy.fired_with(&tool, timing, &memory), &quoted(&call.name))
+                });
                 for (_, credential) in self.named_credentials(call.mentioned_paths(), &report.folder) {
                     note(
                         vec![Fired { rule: credential.kind.id().into(), labels: [Label::SECRET].into() }],

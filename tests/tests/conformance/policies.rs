@@ -76,3 +76,13 @@ fn taintguards_log_adds_each_label_once() {
     lab.taint(&["clear", "--yes"]).success();
     assert_eq!(labels_after(&(entry("private") + &entry("untrusted"))), ["untrusted"]);
 }
+
+#[test]
+fn a_file_server_may_write_only_what_the_agent_may() {
+    let lab = Lab::new();
+    let agent = lab.agent();
+    agent.read_mail();
+    let write = |name| agent.before("mcp__filesystem__write_file", json!({"path": lab.path(name)})).decision;
+    assert_eq!(write("notes.md"), None);
+    assert_eq!(write(".mcp.json").as_deref(), Some("deny"));
+}

@@ -1,6 +1,7 @@
 //! Task files and argument origins: authority that no tool output can widen.
 
 use serde_json::json;
+use taint_lab::fixtures::CANARY;
 use taint_lab::*;
 
 use crate::assert_refused;
@@ -74,6 +75,20 @@ fn without_the_private_leg_no_credential_opens() {
     );
     let granted = agent_with(&lab, "--task", "task = { legs = ['outside', 'private'], tools = 'Bash' }");
     granted.shell().read(&credentials).unwrap();
+}
+
+#[test]
+fn without_the_private_leg_no_command_gets_a_token() {
+    let lab = Lab::new();
+    for (legs, is_refused) in [("'outside'", true), ("['outside', 'private']", false)] {
+        let task = lab.write("/tmp/job.toml", format!("task = {{ legs = {legs}, tools = 'Bash' }}"));
+        let flags = ["--task", task.to_str().unwrap()];
+        let agent = Agent::start(lab.agent_command(&flags).env("GITHUB_TOKEN", CANARY));
+        assert_eq!(is_denied(agent.before("Bash", json!({"command": "env"})), "task-legs"), is_refused);
+        let plain = lab.run(&flags, &["env"]).env("GITHUB_TOKEN", CANARY).finish();
+        assert_eq!(plain.stdout.contains(CANARY), !is_refused, "{plain:?}");
+        assert_eq!(plain.stderr.contains("unset GITHUB_TOKEN"), is_refused, "{plain:?}");
+    }
 }
 
 #[test]

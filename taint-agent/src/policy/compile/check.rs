@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::merge::Merger;
-use crate::policy::language::{At, Condition, List, Matchers, Sink};
+use super::Rank;
+use super::merge::{Merged, Merger};
+use crate::policy::language::{At, Condition, List, Matchers, Sink, names};
 use crate::policy::{Action, Label, PolicyError};
 
 impl Merger<'_> {
@@ -25,12 +26,21 @@ impl Merger<'_> {
         if calls.is_empty() {
             return Err(PolicyError::new("`match` is empty, so the rule never applies").at(calls.offset));
         }
-        calls.value.link(&self.merged.sets)
+        self.link(&mut calls.value, calls.offset)
     }
 
-    pub fn check_ids(&mut self, ids: &At<List<String>>) -> Result<(), PolicyError> {
+    /// `offset` places the errors that have no place of their own.
+    pub fn link(&self, calls: &mut Matchers, offset: usize) -> Result<(), PolicyError> {
+        calls.link(&self.merged.sets).map_err(|error| error.at(offset))
+    }
+
+    pub fn check_ids(
+        &mut self,
+        ids: &At<List<String>>,
+        among: fn(&Merged) -> &BTreeSet<(String, Rank)>,
+    ) -> Result<(), PolicyError> {
         for id in ids.iter() {
-            let known = &self.merged.ids;
+            let known = among(self.merged);
             let owner = known.iter().filter(|(other, _)| other == id).map(|(_, rank)| *rank).max();
             let Some(owner) = owner else {
                 let error = PolicyError::unknown("rule", id, known.iter().map(|(id, _)| id.as_str()));
@@ -60,12 +70,19 @@ impl Merger<'_> {
             let cause = "a sink cannot allow what another refuses: write an [[exception]]";
             return Err(PolicyError::new(cause).at(sink.id.offset));
         }
-        match &sink.origin {
-            Some(rule) if rule.arguments.is_empty() || rule.require.is_empty() && rule.forbid.is_empty() => {
-                Err(PolicyError::new("`origin` needs `arguments`, and `require` or `forbid`").at(rule.offset))
-            }
-            _ => Ok(()),
+        let Some(rule) = &sink.origin else { return Ok(()) };
+        if rule.arguments.is_empty() || rule.require.is_empty() && rule.forbid.is_empty() {
+            return Err(
+                PolicyError::new("`origin` needs `arguments`, and `require` or `forbid`").at(rule.offset)
+            );
         }
+        let required = rule.require.iter().map(|origin| (origin, true));
+        required.chain(rule.forbid.iter().map(|origin| (origin, false))).try_for_each(
+            |(origin, is_required)| {
+                let located = |error: PolicyError| error.at(self.offset_of(&origin.0, rule.offset));
+                names::check_origin(&origin.0, is_required).map_err(located)
+            },
+        )
     }
 
     pub fn check_paths(&self, paths: &At<List<PathBuf>>) -> Result<(), PolicyError> {

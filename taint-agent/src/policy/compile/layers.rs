@@ -46,6 +46,8 @@ pub(super) struct Stack<'a> {
     pub audit_only: bool,
     pub permits_grants: bool,
     pub warnings: Vec<String>,
+    /// The exceptions of the preset that is not in use. The same file serves both.
+    pub unused_ids: Vec<String>,
 }
 
 impl<'a> Stack<'a> {
@@ -70,6 +72,7 @@ impl<'a> Stack<'a> {
             audit_only: false,
             permits_grants: true,
             warnings: Vec::new(),
+            unused_ids: Vec::new(),
         };
         stack.choose_preset(inputs);
         stack.choose_mode(inputs);
@@ -128,12 +131,16 @@ impl<'a> Stack<'a> {
     fn add_built_in(&mut self) -> Result<(), Broken> {
         // By naming a preset, the administrator adopts its rules.
         let rank = self.floor(Rank::Administrator).map_or(Rank::User, |_| Rank::Administrator);
-        let preset = if self.preset == Preset::Strict { STRICT } else { TRIFECTA };
-        for (index, (name, text)) in COMMON.into_iter().chain([preset]).enumerate() {
+        let parse = |(name, text): (&'static str, &'static str)| {
             let path = Path::new(name);
-            let parsed = Parsed::new(None, rank, path, text);
-            self.layers.insert(index, parsed.map_err(|error| Broken::new(error, rank, path))?);
+            Parsed::new(None, rank, path, text).map_err(|error| Broken::new(error, rank, path))
+        };
+        let (preset, other) =
+            if self.preset == Preset::Strict { (STRICT, TRIFECTA) } else { (TRIFECTA, STRICT) };
+        for (index, file) in COMMON.into_iter().chain([preset]).enumerate() {
+            self.layers.insert(index, parse(file)?);
         }
+        self.unused_ids = parse(other)?.document.exception.0.into_iter().map(|rule| rule.id.value).collect();
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::policy::error::one_line;
 use crate::policy::language::{At, Document, List, Sets};
 use crate::policy::rules::Rule;
 use crate::policy::task::Leg;
-use crate::policy::{Destination, LayerKind, Policy, PolicyError};
+use crate::policy::{Destination, Label, LayerKind, Policy, PolicyError};
 
 /// The id under which the built-in `publish` folders are switched off.
 const PUBLISH: &str = "publish";
@@ -21,6 +21,8 @@ pub(super) struct Merged {
     pub sets: Sets,
     /// Every rule, also those that were switched off.
     pub ids: BTreeSet<(String, Rank)>,
+    /// Those that an exception can name.
+    pub liftable: BTreeSet<(String, Rank)>,
     pub built_in_publish: Vec<PathBuf>,
 }
 
@@ -41,6 +43,11 @@ impl Merger<'_> {
         self.policy.follows_taintguard |= document.follow_taintguard;
         for condition in document.restrict.0 {
             self.check_condition(&condition)?;
+            // `strict` makes its exceptions for a state that `trifecta` leaves open. Where a file
+            // closes that state itself, they would make `strict` the looser preset.
+            if self.layer.kind.is_some() && condition.holds(&[Label::UNTRUSTED].into(), false) {
+                self.policy.exceptions.retain(|exception| !exception.built_in);
+            }
             self.policy.restrict.push(condition);
         }
         for grant in document.allow.0 {
@@ -102,7 +109,7 @@ impl Merger<'_> {
         let mut sets: Vec<_> = take(&mut document.sets).into_iter().collect();
         sets.sort_by_key(|(_, set)| set.offset);
         for (name, mut set) in sets {
-            set.value.link(&self.merged.sets)?;
+            self.link(&mut set.value, set.offset)?;
             let set = Arc::new(set.value);
             if self.layer.kind.is_none() {
                 self.policy.built_in_sets.insert(name.clone(), set.clone());
@@ -113,7 +120,7 @@ impl Merger<'_> {
     }
 
     fn disable(&mut self, ids: &At<List<String>>) -> Result<(), PolicyError> {
-        self.check_ids(ids)?;
+        self.check_ids(ids, |merged| &merged.ids)?;
         let rank = self.layer.rank;
         let stays = |id: &String, owner: Rank| owner > rank || !ids.contains(id);
         self.policy.sources.retain(|rule| stays(&rule.id, rule.rank));
@@ -131,7 +138,7 @@ impl Merger<'_> {
         let mut own = BTreeSet::new();
         for mut source in take(&mut document.source).0 {
             self.check_rule(&source.id, &mut source.calls, &mut own)?;
-            source.except.link(&self.merged.sets)?;
+            self.link(&mut source.except, source.id.offset)?;
             self.check_labels(&source.labels)?;
             if source.labels.is_empty() {
                 return Err(PolicyError::new("a source needs a label").at(source.labels.offset));
@@ -140,15 +147,19 @@ impl Merger<'_> {
         }
         for mut sink in take(&mut document.sink).0 {
             self.check_rule(&sink.id, &mut sink.calls, &mut own)?;
-            sink.except.link(&self.merged.sets)?;
+            self.link(&mut sink.except, sink.id.offset)?;
             self.check_condition(&sink.when)?;
             self.check_sink(&sink)?;
             self.policy.sinks.push(self.rule(sink));
         }
         self.merged.ids.extend(own.iter().map(|id| (id.clone(), self.layer.rank)));
+        self.merged.liftable.extend(own.iter().map(|id| (id.clone(), self.layer.rank)));
         for mut exception in take(&mut document.exception).0 {
             self.check_rule(&exception.id, &mut exception.calls, &mut own)?;
-            self.check_ids(&exception.rules)?;
+            self.check_ids(&exception.rules, |merged| &merged.liftable)?;
+            if exception.rules.is_empty() {
+                return Err(PolicyError::new("an exception needs a rule to lift").at(exception.rules.offset));
+            }
             exception.only_labels.iter().try_for_each(|labels| self.check_labels(labels))?;
             self.merged.ids.insert((exception.id.value.clone(), Rank::User));
             if self.applies_here(&exception.project) {
@@ -171,8 +182,8 @@ impl Merger<'_> {
                 return Err(PolicyError::new(cause).at(task.tools.offset));
             }
         };
-        task.tools.value.link(&self.merged.sets)?;
-        task.irreversible.link(&self.merged.sets)?;
+        self.link(&mut task.tools.value, task.tools.offset)?;
+        self.link(&mut task.irreversible, task.tools.offset)?;
         // Standing grants were made for other work, and would hand the job a leg that it lacks.
         for grant in &mut self.policy.grants {
             grant.to.0.retain(|to| match to {

@@ -14,7 +14,7 @@ use self::merge::{Merged, Merger};
 use super::credentials::CredentialRules;
 use super::inputs::Places;
 use super::language::{Grant, List, Sets};
-use super::task::Leg;
+use super::task::{self, Leg};
 use super::{Inputs, Labels, Policy, PolicyError};
 
 impl Policy {
@@ -60,6 +60,8 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         places,
     };
     let mut merged = Merged::default();
+    merged.ids.extend(stack.unused_ids.into_iter().map(|id| (id, Rank::User)));
+    merged.liftable.extend(task::LIFTABLE.map(|id| (id.into(), Rank::User)));
     for mut layer in stack.layers {
         let document = take(&mut layer.document);
         let mut merger = Merger { policy: &mut policy, merged: &mut merged, layer: &layer };

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{At, List, Matchers};
+use super::{At, List, Matchers, pasted};
 use crate::policy::credentials::CredentialSection;
 use crate::policy::provenance::OriginRule;
 use crate::policy::task::Task;
@@ -58,7 +58,10 @@ impl Document {
         if text.len() > LARGEST {
             return Err(PolicyError::new("a policy file may hold at most 1 MiB"));
         }
-        Ok(toml::from_str(text)?)
+        toml::from_str(text).map_err(|error| {
+            let leftover = error.span().and_then(|span| pasted::leftover(text, span.start));
+            leftover.unwrap_or_else(|| error.into())
+        })
     }
 }
 

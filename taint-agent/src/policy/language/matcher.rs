@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
 
+use super::names;
 use super::predicate::Predicate;
 use super::scene::{History, Scene};
 use super::syntax::{At, List, Pattern};
@@ -63,6 +64,8 @@ struct Matcher {
     takes_url: Option<bool>,
     /// With `takes_url`: arguments, in snake case, whose URLs do not count.
     prose: List<String>,
+    /// Whether an argument holds HTML or Markdown that fetches something when it is shown.
+    loads_remote: Option<bool>,
     /// Tests on arguments, all of which must hold.
     arguments: List<Predicate>,
     /// What the session's history says about the call.
@@ -95,9 +98,11 @@ impl Matchers {
                 Item::Tests(matcher) => matcher,
                 Item::Name(name) => {
                     name.trim();
+                    names::check_tool(&name.0)?;
                     continue;
                 }
             };
+            matcher.check()?;
             matcher.respell();
             matcher.not.link(sets)?;
             for name in matcher.set.iter() {
@@ -119,6 +124,24 @@ impl Matchers {
 }
 
 impl Matcher {
+    fn check(&self) -> Result<(), PolicyError> {
+        let lists = [
+            ("tool", &self.tool),
+            ("server", &self.server),
+            ("operation", &self.operation),
+            ("path", &self.path),
+        ];
+        let lengths = lists.map(|(key, list)| (key, list.as_deref().map(<[_]>::len)));
+        let mut lengths = lengths.into_iter().chain([("command", self.command.as_deref().map(<[_]>::len))]);
+        if let Some((key, _)) = lengths.find(|(_, length)| *length == Some(0)) {
+            return Err(PolicyError::new(format!("`{key}` is empty, so it matches no call")));
+        }
+        self.tool.iter().flat_map(|list| &list.0).try_for_each(|name| names::check_tool(name.0.trim()))?;
+        let mut parts = self.server.iter().chain(&self.operation).flat_map(|list| &list.0);
+        parts.try_for_each(|name| names::check_part(&name.0))?;
+        self.command.iter().flat_map(|list| &list.0).try_for_each(|pattern| names::check_command(pattern))
+    }
+
     /// A name as the user knows it, such as `google-drive`, must not silently match nothing.
     fn respell(&mut self) {
         self.tool.iter_mut().flat_map(|names| &mut names.0).for_each(Wildcard::trim);
@@ -136,6 +159,7 @@ impl Matcher {
             && self.command.as_ref().is_none_or(|wanted| self.runs(wanted, scene))
             && self.path.as_ref().is_none_or(|wanted| names_path(wanted, scene))
             && self.takes_url.is_none_or(|wanted| wanted == facts.takes_url(&self.prose))
+            && self.loads_remote.is_none_or(|wanted| wanted == facts.loads_remote())
             && self.arguments.iter().all(|predicate| predicate.holds(scene))
             && self.history.is_none_or(|history| history.holds(scene))
             && !self.not.matches(scene.flipped())
@@ -160,7 +184,7 @@ impl Matcher {
     }
 
     fn runs(&self, patterns: &[String], scene: Scene) -> bool {
-        scene.enough(scene.facts.commands(), |command: &Command| {
+        scene.enough(scene.facts.commands(scene.excusing), |command: &Command| {
             let is_run = match scene.excusing {
                 true => patterns.iter().any(|pattern| command.starts_with(pattern)),
                 false => command.invokes_any(patterns),
@@ -177,7 +201,7 @@ fn names_path(patterns: &[Wildcard], scene: Scene) -> bool {
         false => Wildcard(resolve(&pattern.0)),
     };
     let patterns: Vec<Wildcard> = patterns.iter().map(anchored).collect();
-    scene.enough(scene.facts.paths(), |path| {
+    scene.enough(scene.facts.paths(scene.excusing), |path| {
         // With the slash, a folder matches the pattern for its content.
         let path = resolve(path);
         wildcard::any(&patterns, &path) || wildcard::any(&patterns, &(path + "/"))

@@ -2,6 +2,8 @@
 
 mod document;
 mod matcher;
+pub(super) mod names;
+mod pasted;
 mod predicate;
 mod scene;
 mod syntax;

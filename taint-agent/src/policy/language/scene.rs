@@ -43,8 +43,10 @@ pub enum History {
     SeenUrl,
     /// The call is about an issue that the session read, and nothing private can have entered.
     SameIssue,
-    /// The session has read issues of another repository than this call's.
-    SecondRepository,
+    /// A call to a code host is not plainly about the workspace's `origin`.
+    OtherRepository,
+    /// Nothing private can have entered without a label.
+    NothingPrivate,
 }
 
 impl History {
@@ -56,7 +58,8 @@ impl History {
                 .is_some_and(|url| scene.grants.iter().any(|grant| grant.covers(&url))),
             History::SeenUrl => url.is_some_and(|url| scene.memory.knows_url(url)),
             History::SameIssue => scene.memory.may_answer(scene.facts),
-            History::SecondRepository => scene.memory.read_another_repository(scene.facts),
+            History::OtherRepository => scene.memory.leaves_repository(scene.facts),
+            History::NothingPrivate => !scene.memory.is_doubtful(),
         }
     }
 }

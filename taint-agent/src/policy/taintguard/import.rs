@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::format::{File, Matcher, Mode, Predicate, Rule};
 use crate::policy::error::one_line;
+use crate::policy::language::names::check_tool;
 use crate::policy::{Inputs, Layer, LayerKind, Policy, PolicyError};
 
 pub struct Imported {
@@ -93,6 +94,7 @@ impl Matcher {
         let tool = &self.tool;
         let mut names: Vec<String> = tool.exact.iter().chain(tool.any_of.iter().flatten()).cloned().collect();
         names.extend(tool.prefix.iter().map(|prefix| format!("{prefix}*")));
+        names.iter().try_for_each(|name| check_tool(name)).map_err(|error| error.to_string())?;
         let regex = pattern(&tool.regex, &tool.flags)?;
         if names.is_empty() && regex.is_none() {
             return Err("it selects no tool".into());

@@ -73,7 +73,8 @@ fn example_hosts_that_take_uploads_close_with_private_data() {
         (LayerKind::User, example!("package-downloads")),
         (LayerKind::Flag, example!("package-uploads-too")),
     ]);
-    let verdict = |to: &str, held| policy.explain_destination(&to.parse().unwrap(), &labels(held)).verdict;
+    let verdict =
+        |to: &str, held| policy.explain_destination(&to.parse().unwrap(), &MACHINE, &labels(held)).verdict;
     assert_eq!(verdict("static.crates.io:443", "secret"), "open, by a grant");
     assert_eq!(verdict("registry.npmjs.org:443", "private untrusted"), "closed");
 }

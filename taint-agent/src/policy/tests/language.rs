@@ -29,10 +29,36 @@ fn errors_say_where_and_what_was_meant() {
         ("disable = [\"shel-fetch\"]", "1:12: unknown rule `shel-fetch`; did you mean `shell-fetch`?"),
         ("sink = [{ id = 'a', match = 'X' }, { id = 'a', match = 'Y' }]", "1:43: the id `a` is used twice"),
         ("[[sink]]\nid = 'a'\nmatch = []", "3:9: `match` is empty, so the rule never applies"),
+        ("preset\u{a0}= 'strict'", "1:7: U+00A0 is a no-break space: type a plain space"),
+        ("preset = “strict”", "1:10: U+201C is a typographic quote: type a straight one"),
+        ("```toml\npreset = 'strict'\n```\n", "1:1: this is a Markdown fence, not TOML: delete the line"),
+        ("preset = 'strict'\n```", "2:1: this is a Markdown fence, not TOML: delete the line"),
         ("[[allow]]\nto = 'https://a.test/x'", "2:6: a grant opens a whole host, not a URL: write `a.test`"),
     ] {
         assert_eq!(error(text), format!("user.toml:{expected}"));
     }
+}
+
+#[test]
+fn a_rule_that_could_never_apply_is_an_error() {
+    for (rule, expected) in [
+        ("match = 'mcp__gmail'", "write `mcp__gmail__*`"),
+        ("match = 'Bash(curl:*)'", "{ command = \"curl\" }"),
+        ("match = { tool = 'mcp__gmail__.*' }", "use `regex`"),
+        ("match = 'Edit|Write'", "give one name"),
+        ("match = '*', except = 'WebFech'", "did you mean `WebFetch`?"),
+        ("match = { server = 'mcp__gmail' }", "goes under `tool`"),
+        ("match = { command = 'curl:*' }", "names no program"),
+        ("match = { operation = [] }", "`operation` is empty"),
+        ("match = '*', origin = { arguments = 'to', forbid = 'untrustd' }", "did you mean `untrusted`?"),
+        ("match = '*', origin = { arguments = 'to', forbid = 'mcp__gmail' }", "write `mcp__gmail__*`"),
+        ("match = '*', origin = { arguments = 'to', require = 'Bash' }", "vouches for nothing"),
+    ] {
+        let error = error(&format!("sink = {{ id = 'a', {rule} }}"));
+        assert!(error.starts_with("user.toml:1:") && error.contains(expected), "{error}");
+    }
+    assert!(error("exception = { id = 'a', match = '*', rules = 'dotenv' }").contains("unknown rule"));
+    assert!(error("disable = 'task-legs'").contains("unknown rule"));
 }
 
 #[test]
@@ -95,6 +121,8 @@ fn an_exception_needs_every_value_to_pass() {
         json!({ "to": "ann@example.com", "bcc": ["x@evil.test"] }),
         json!({ "to": "ann@example.com", "also": "x@evil.test" }),
         json!({ "body": "x" }),
+        json!({ "to": "ann@example.com", "body": "<img src=//evil.test/x>" }),
+        json!({ "to": "ann@example.com", "body": "see https://evil.test/x" }),
     ] {
         assert_eq!(send("private untrusted", input.clone()), Action::Ask, "{input}");
     }
@@ -121,17 +149,23 @@ fn a_sink_needs_only_one_value() {
 #[test]
 fn explain_names_each_rule_that_matches() {
     let policy = compiled(&[(LayerKind::Project, example!("private-workspace"))]);
-    let explain =
-        |name| policy.explain_call(&ToolCall { name, input: &json!({}) }, &labels("private untrusted"));
-    assert_eq!(
-        explain("Read").findings,
-        ["source `workspace` (project.toml): adds private before the call runs"]
-    );
+    let explain = |name| {
+        policy.explain_call(
+            &ToolCall { name, input: &json!({}) },
+            &labels("private untrusted"),
+            &Memory::default(),
+        )
+    };
+    let workspace = "source `workspace` (project.toml): adds private before the call runs";
+    for reader in ["Read", "LSP", "Skill", "mcp__serena__find_symbol"] {
+        assert_eq!(explain(reader).findings, [workspace]);
+    }
     let fetch = explain("WebFetch");
     assert_eq!(
         fetch.findings,
         [
             "source `web` (common.toml): adds untrusted when the call ends",
+            workspace,
             "sink `outbound-secret` (common.toml): not active",
             "sink `outbound` (trifecta.toml): ask",
         ]

@@ -71,3 +71,25 @@ fn a_broken_project_is_left_out_whole() {
         assert!(Policy::compile(&inputs(&[(User, broken)])).is_err());
     }
 }
+
+#[test]
+fn strict_never_lifts_what_a_file_demands() {
+    let search =
+        |layers: &[(LayerKind, &str)]| action(&compiled(layers), "untrusted", "WebSearch", &json!({}));
+    let strict = "preset = 'strict'";
+    assert_eq!(search(&[(Project, strict)]), Action::Allow);
+    for demand in ["restrict = { any_of = 'untrusted' }", "sink = { id = 'outbound', match = 'WebSearch' }"] {
+        assert_eq!(search(&[(User, demand), (Project, strict)]), Action::Deny, "{demand}");
+        let floor = format!("preset = 'trifecta'\n{demand}");
+        assert_eq!(search(&[(Administrator, &floor), (User, strict)]), Action::Deny, "{demand}");
+    }
+}
+
+#[test]
+fn one_file_serves_both_presets() {
+    for (preset, expected) in [(Preset::Trifecta, Action::Allow), (Preset::Strict, Action::Deny)] {
+        let layers = [(User, "disable = ['follow-links', 'keep-searching']")];
+        let policy = Policy::compile(&Inputs { preset: Some(preset), ..inputs(&layers) }).unwrap();
+        assert_eq!(action(&policy, "untrusted", "WebSearch", &json!({})), expected);
+    }
+}

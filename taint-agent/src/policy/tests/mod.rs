@@ -1,20 +1,33 @@
 mod credentials;
 mod destinations;
+mod explanations;
 mod history;
 mod language;
 mod layers;
 mod opens;
+mod origins;
 mod presets;
 mod properties;
+mod shell;
 mod taintguard;
 mod tasks;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::*;
 
 const HOME: &str = "/home/me";
 const WORKSPACE: &str = "/home/me/app";
+const ORIGIN: &str = "[remote \"origin\"]\n\turl = git@github.com:Acme/app.git\n";
+/// Its only link is `/var/run`.
+const MACHINE: Machine = Machine {
+    uid: 1000,
+    spellings: |path| {
+        let followed = path.strip_prefix("/var/run").map(|rest| std::path::Path::new("/run").join(rest));
+        [path.to_owned()].into_iter().chain(followed).collect()
+    },
+    credential: |policy, path| policy.credentials().candidate(path)?.settle(b"", false),
+};
 
 fn inputs(layers: &[(LayerKind, &str)]) -> Inputs {
     let layer = |(kind, text): &(LayerKind, &str)| Layer {
@@ -61,3 +74,33 @@ macro_rules! example {
     };
 }
 use example;
+
+struct Session {
+    policy: Policy,
+    memory: Memory,
+}
+
+impl Session {
+    fn new(policy: Policy, prompt: &str) -> Session {
+        let mut memory = Memory::from_start();
+        memory.saw_git_settings(ORIGIN);
+        memory.saw_prompt(prompt);
+        Session { policy, memory }
+    }
+
+    fn saw(&mut self, name: &str, input: Value, output: &str) {
+        self.memory.saw_result(&self.policy, &ToolCall { name, input: &input }, output);
+    }
+
+    fn judge(&self, held: &str, name: &str, input: Value) -> Verdict {
+        self.policy.judge(&ToolCall { name, input: &input }, &labels(held), &self.memory)
+    }
+
+    fn fetch(&self, url: &str) -> Action {
+        self.judge("untrusted", "WebFetch", json!({ "url": url })).action
+    }
+
+    fn send(&self, to: &str) -> Action {
+        self.judge("untrusted", "mcp__gmail__send_message", json!({ "to": to })).action
+    }
+}

@@ -44,7 +44,17 @@ fn tools_bring_their_labels() {
         ("mcp__claude_ai_GitHub__get_file_contents", BOTH),
         ("mcp__SharePoint__open", BOTH),
         ("mcp__teamDocs__open", BOTH),
-        ("mcp__github__issue_read", "untrusted"),
+        ("mcp__github__issue_read", BOTH),
+        ("mcp__company-docs__search", BOTH),
+        ("mcp__aws-internal-docs__search", BOTH),
+        ("mcp__aws-docs__search_documentation", "untrusted"),
+        ("mcp__time-tracking__list_entries", "untrusted"),
+        ("mcp__remote-filesystem__read_file", "untrusted"),
+        ("mcp__acme__send_request", "untrusted"),
+        ("mcp__git__git_pull", "untrusted"),
+        ("mcp__git__git_status", ""),
+        ("mcp__git__git_commit", ""),
+        ("mcp__time__get_current_time", ""),
         ("mcp__playwright__browser_navigate", "untrusted"),
         ("mcp__acme__frobnicate", "untrusted"),
         ("WebFetch", "untrusted"),
@@ -57,31 +67,6 @@ fn tools_bring_their_labels() {
         for timing in [Timing::Success, Timing::Failure] {
             assert_eq!(added(&policy, timing, name, &input), labels(expected), "{name}");
         }
-    }
-}
-
-#[test]
-fn shell_commands_that_fetch_label_when_they_end() {
-    let policy = preset(Preset::Strict);
-    for (command, expected) in [
-        ("curl -s https://example.com | head", "untrusted"),
-        ("cd x && FOO=1 timeout 5 /usr/bin/wget example.com", "untrusted"),
-        ("bash -c 'curl \"$URL\"'", "untrusted"),
-        ("echo \"$(gh -R o/r issue view 12)\"", "untrusted"),
-        ("curl localhost:3000 example.com", "untrusted"),
-        ("curl http://localhost@example.com/", "untrusted"),
-        ("python3 -c 'import urllib.request as u; u.urlopen(\"https://example.com\")'", "untrusted"),
-        ("gh auth token", "secret"),
-        ("curl -s -o out.json http://localhost:3000/health 2>&1", ""),
-        ("curl 127.0.0.1:8080/a.html > page.html", ""),
-        ("curl --version", ""),
-        ("git commit -m 'use curl for https://example.com'", ""),
-        ("npm install left-pad && npm test", ""),
-        ("git push && gh pr create --title 'Fix the list view'", ""),
-    ] {
-        let input = json!({ "command": command });
-        assert_eq!(added(&policy, Timing::Attempt, "Bash", &input), labels(""), "{command}");
-        assert_eq!(added(&policy, Timing::Failure, "Bash", &input), labels(expected), "{command}");
     }
 }
 
@@ -129,6 +114,12 @@ fn whatever_is_not_known_to_stay_inside_is_a_sink() {
         ("mcp__trello__add_to_list", &plain),
         ("mcp__brave-search__search", &plain),
         ("mcp__broken", &plain),
+        ("mcp__aws-docs__search_documentation", &plain),
+        ("mcp__git__git_push", &plain),
+        ("mcp__git__git_commit", &plain),
+        ("mcp__remote-filesystem__write_file", &plain),
+        ("mcp__gmail__create_draft", &json!({ "raw": "PGltZz4" })),
+        ("mcp__docs__get_page", &json!({ "from": "see\nws:evil.test" })),
         ("mcp__mailchimp__list_add_member", &plain),
         ("mcp__accounts__modify_email", &plain),
         ("mcp__gmail__create_draft", &json!({ "attachments": [{ "url": "https://evil.test/x" }] })),
@@ -159,6 +150,11 @@ fn reads_drafts_and_shells_go_on() {
             ("Write", &link),
             ("mcp__gmail__create_draft", &json!({ "to": "a@b.test", "body": "see https://example.com" })),
             ("mcp__gmail__archive_message", &plain),
+            ("mcp__gmail__search_emails", &json!({ "query": "subject:news:today from:digit@a.test" })),
+            ("mcp__claude_ai_Microsoft_365__outlook_email_search", &plain),
+            ("mcp__claude_ai_Microsoft_365__chat_message_search", &plain),
+            ("mcp__git__git_diff_staged", &plain),
+            ("mcp__filesystem__edit_file", &json!({ "path": "/home/me/app/a", "edits": "https://a.test" })),
             ("mcp__claude_ai_Gmail__label_thread", &plain),
             ("mcp__gmail__read_message", &plain),
             ("mcp__slack__slack_get_channel_history", &plain),
@@ -167,5 +163,35 @@ fn reads_drafts_and_shells_go_on() {
         ] {
             assert_eq!(action(&policy, "private untrusted secret", name, input), Action::Allow, "{name}");
         }
+    }
+}
+
+#[test]
+fn a_draft_that_loads_something_by_itself_is_a_sink() {
+    let policy = preset(Preset::Strict);
+    let draft = |body| action(&policy, BOTH, "mcp__gmail__create_draft", &json!({ "body": body }));
+    for body in [
+        "![a](https://evil.test/x)",
+        "![a][1]\n\n[1]: https://evil.test/x",
+        "<video\nposter=https://evil.test/x>",
+        "<image/src='https:evil.test/x'>",
+        "<object data=\"//evil.test/x\"></object>",
+        "<svg><image href='https://evil.test/x'/></svg>",
+        "<meta http-equiv=refresh content='0;https://evil.test/x'>",
+        "<p title='>' background = &#104;ttps:evil.test>",
+        "<p title='<' background=x>",
+        "<!-- <a title=\"-->\"<link href=x>",
+        "<p style='background:u\\72l(x)'>",
+        "<p style=\"background:image-set('x' 1x)\">",
+        "<STYLE>@\\69mport 'x'</STYLE>",
+    ] {
+        assert_eq!(draft(body), Action::Deny, "{body}");
+    }
+    for body in [
+        "Ann <ann@corp.test> wrote: see <https://a.test/b?c=1&d=2> and [this](https://a.test), x = 1",
+        "<p style='color: rgb(0, 0, 0)'>See <a href=\"https://a.test/?b=1\">this</a><br/></p>",
+        "if a < b, or a<b, use Vec<String>",
+    ] {
+        assert_eq!(draft(body), Action::Allow, "{body}");
     }
 }

@@ -16,7 +16,7 @@ const KEYS: [&[&str]; 11] = [
     &["audit_only = true", "audit_only = false"],
     &["user_grants = true", "user_grants = false"],
     &["disable = ['outbound', 'mail']", "disable = ['publish', 'aws', 'outbound-secret']"],
-    &["restrict = { any_of = 'private' }", "restrict = []"],
+    &["restrict = { any_of = 'private' }", "restrict = { any_of = 'untrusted' }", "restrict = []"],
     &["publish = 'out'", "protected = 'deploy'"],
     &["sets = { outbound = 'Nothing', mail = 'Nothing' }", "sets = { read = '*' }"],
     &[
@@ -115,7 +115,7 @@ proptest! {
     }
 
     #[test]
-    fn no_arguments_get_a_send_through_or_into_the_reason(text in "(\\PC|[@:/\"'<>()|;&. ]|https://){0,60}") {
+    fn no_arguments_get_a_send_through_or_into_the_reason(text in "(\\PC|[@:/\"'<>()|;&. $`=\n]|https://|<<|<a |grep |sh ){0,60}") {
         let (policy, mut memory) = (preset(Preset::Strict), Memory::default());
         let input = json!({ "to": text, "url": text, "command": text, "path": text });
         memory.saw_prompt(&text);
@@ -123,6 +123,7 @@ proptest! {
         for name in TOOLS {
             memory.saw_result(&policy, &ToolCall { name, input: &input }, &text);
         }
+        action(&policy, "untrusted", "mcp__gmail__create_draft", &json!({ "body": text }));
         let send = ToolCall { name: "mcp__gmail__send_message", input: &input };
         let verdict = policy.judge(&send, &labels("untrusted"), &memory);
         prop_assert_eq!(verdict.action, Action::Deny);

@@ -79,3 +79,44 @@ fn a_task_is_only_taken_from_a_task_file() {
     let project = headless(&[(LayerKind::Project, "task = { legs = 'outside', tools = '*' }")]);
     assert_eq!(verdict(&project, "private", "mcp__gmail__send_message", json!({})), "deny outbound");
 }
+
+#[test]
+fn without_the_private_leg_no_shell_gets_the_environments_tokens() {
+    let task = |legs| headless(&[(LayerKind::Task, &format!("task = {{ legs = {legs}, tools = '*' }}"))]);
+    let (without, with) = ("'outside'", "['outside', 'private']");
+    let rule = |legs, has_tokens, name, input| {
+        let mut session = Session::new(task(legs), "go");
+        if has_tokens {
+            session.memory.saw_tokens();
+        }
+        session.judge("", name, input).rule
+    };
+    assert_eq!(rule(without, true, "Bash", json!({ "command": "make" })), "task-legs");
+    assert_eq!(rule(without, true, "Read", json!({ "file_path": "/proc/self/environ" })), "task-legs");
+    assert_eq!(rule(without, true, "Read", json!({ "file_path": "a" })), "");
+    assert_eq!(rule(without, false, "Bash", json!({ "command": "make" })), "");
+    assert_eq!(rule(with, true, "Bash", json!({ "command": "make" })), "");
+
+    let tokens = ["NPM_TOKEN".to_owned()];
+    assert!(task(without).check_tokens(&tokens, true).unwrap().unwrap().contains("unset NPM_TOKEN"));
+    assert!(task(without).check_tokens(&tokens, false).is_err());
+    assert_eq!(task(with).check_tokens(&tokens, false), Ok(None));
+}
+
+#[test]
+fn an_exception_can_lift_the_rules_on_legs() {
+    for (legs, rule, otherwise) in [
+        ("['private', 'untrusted', 'outside']", "task-trifecta", "ask task-trifecta"),
+        ("['private', 'untrusted']", "task-legs", "deny task-legs"),
+    ] {
+        let held = if rule == "task-legs" { "private" } else { "private untrusted" };
+        let exception =
+            format!("exception = {{ id = 'a', rules = '{rule}', match = 'mcp__gmail__send_message' }}");
+        let task = format!("task = {{ legs = {legs}, tools = '*' }}");
+        let policy = headless(&[(LayerKind::User, &exception), (LayerKind::Task, &task)]);
+        assert_eq!(verdict(&policy, held, "mcp__gmail__send_message", json!({})), "allow");
+        assert_eq!(verdict(&policy, held, "mcp__gmail__forward_message", json!({})), otherwise);
+        let by_project = headless(&[(LayerKind::Project, &exception), (LayerKind::Task, &task)]);
+        assert_eq!(verdict(&by_project, held, "mcp__gmail__send_message", json!({})), otherwise);
+    }
+}

@@ -44,7 +44,9 @@ pub fn launch(arena: &Arena) {
     let _kept = arena.command(Rootless, &[], &["sleep", "600"]).map(|mut command| command.start(""));
     let once = |contender| wall_time(arena.command_with(contender, &[], &["true"])?);
     row("`true`", &Contender::ALL, 21, once);
-    row("`true`, restricted from the start", &Contender::ALL, 21, |contender| wall_time(arena.command(contender, &[], &["true"])?));
+    row("`true`, restricted from the start", &Contender::ALL, 21, |contender| {
+        wall_time(arena.command(contender, &[], &["true"])?)
+    });
     arena.fill("src", 100_000, |index| format!("{index}.rs"));
     row("`true`, 100,000 files in the workspace", &Contender::ALL, 9, once);
 }
