@@ -57,7 +57,9 @@ impl Guard {
                     ..Inputs::default()
                 };
                 let policy = Policy::compile(&inputs).unwrap().into();
-                (Guard::HookOnly { policy, held: Labels::new(), memory: Box::default() }, bare())
+                let mut memory = Box::<Memory>::default();
+                memory.saw_git_settings(&std::fs::read_to_string(lab.path(".git/config")).unwrap());
+                (Guard::HookOnly { policy, held: Labels::new(), memory }, bare())
             }
             preset => {
                 let agent = Agent::start(&mut lab.agent_command(&["--preset", preset.title()]));
