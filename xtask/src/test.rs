@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
+use crate::package::release_binary;
 use crate::shell::{Checked, command, root};
 
 const CLAUDE_VERSION: &str = "2.1.358";
@@ -14,6 +15,8 @@ const CODEX_VERSION: &str = "0.177.4";
 const GEMINI_VERSION: &str = "0.72.0";
 const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
+/// Tests mostly wait, so this suits two cores too.
+const THREADS: &str = "--test-threads=5";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,24 +29,23 @@ pub struct Options {
     /// Run only the load tests, at their whole size
     #[arg(long, conflicts_with = "suite")]
     load: bool,
+    /// Test a debug build, which is quicker to build and slower to run
+    #[arg(long)]
+    debug: bool,
     /// Run only the tests whose names contain one of these
     filter: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     cargo("build").args(["--bins", "--tests"]).check()?;
+    let product = if options.debug { root().join("target/debug/taint-agent") } else { release_binary()? };
     if options.load {
-        return chosen(&MODES, &options.mode).try_for_each(|mode| run_load(mode, &options.filter));
+        return chosen(&MODES, &options.mode).try_for_each(|mode| run_load(&product, mode, &options.filter));
     }
     let mut failed = Vec::new();
     if options.suite.is_empty() && options.mode.is_empty() {
         let mut unit_tests = cargo("test");
-        if unit_tests
-            .args(["--exclude", "taint-lab", "--no-fail-fast", "--"])
-            .args(&options.filter)
-            .check()
-            .is_err()
-        {
+        if unit_tests.args(["--lib", "--no-fail-fast", "--"]).args(&options.filter).check().is_err() {
             failed.push("unit tests".to_owned());
         }
     }
@@ -52,8 +54,8 @@ pub fn run(options: &Options) -> Result<()> {
         for mode in chosen(&MODES, &options.mode) {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
-            test.env("LAB_MODE", mode).envs(clients.clone());
-            if test.args(["--test", suite, "--"]).args(&options.filter).check().is_err() {
+            test.env("LAB_PRODUCT", &product).env("LAB_MODE", mode).envs(clients.clone());
+            if test.args(["--test", suite, "--", THREADS]).args(&options.filter).check().is_err() {
                 failed.push(format!("{suite} ({mode})"));
             }
         }
@@ -63,10 +65,10 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// One at a time, since they print their timings.
-fn run_load(mode: &str, filter: &[String]) -> Result<()> {
+fn run_load(product: &Path, mode: &str, filter: &[String]) -> Result<()> {
     eprintln!("load, {mode} mode");
     let mut test = cargo_as_root("test")?;
-    test.envs([("LAB_MODE", mode), ("LAB_LOAD", "1")]);
+    test.env("LAB_PRODUCT", product).envs([("LAB_MODE", mode), ("LAB_LOAD", "1")]);
     test.args(["--test", "workloads", "--", "--nocapture", "--test-threads=1"]);
     test.args(filter.iter().map(|name| format!("load::{name}")))
         .args(filter.is_empty().then_some("load::"))
@@ -89,7 +91,7 @@ pub fn cargo_as_root(action: &str) -> Result<Command> {
     if fs::metadata("/proc/self")?.uid() != 0 {
         cargo.args([
             "--config",
-            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI"]"#,
+            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_PRODUCT,LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI"]"#,
         ]);
     }
     Ok(cargo)
