@@ -14,6 +14,7 @@ use crate::enforce::Enforcer;
 use crate::enforce::refusal::Refusal;
 use crate::enforce::rules::Rules;
 use crate::enforce::seccomp::orders::{FromDaemon, Orders};
+use crate::policy::State;
 use crate::session::Session;
 use crate::system::file::FileId;
 use crate::system::process::{Identity, Process};
@@ -85,6 +86,11 @@ impl Supervised {
 
     fn exits_within(&self, time: PollTimeout) -> bool {
         poll(&mut [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)], time) == Ok(1)
+    }
+
+    /// Needs no session lock, whose holder may be waiting for the supervisor to connect.
+    pub fn ordered_state(&self) -> State {
+        self.state.lock().orders.rules.state
     }
 
     /// Whether the command may be running on older rules.

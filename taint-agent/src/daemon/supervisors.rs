@@ -85,7 +85,7 @@ impl Daemon {
             }
             _ => anyhow::bail!("this process supervises no session that the daemon knows"),
         };
-        if let Some(supervised) = running.supervised.as_ref().filter(|_| state > running.session.state()) {
+        if let Some(supervised) = running.supervised.as_ref().filter(|it| state > it.ordered_state()) {
             // It is about to connect, and gets the rules then.
             supervised.set_live(false);
             running.session.add_labels(running.session.assume_the_worst(UNSTORED_LABEL))?;
