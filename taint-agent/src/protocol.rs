@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::audit::Filter;
 use crate::enforce::Mechanisms;
-use crate::enforce::seccomp::orders::Scope;
+use crate::enforce::seccomp::messages::Scope;
 use crate::hook::{Agent, event};
 use crate::policy::{Destination, Layer, Preset, Role, State};
 use crate::session::record::Report;

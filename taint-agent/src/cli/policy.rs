@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use super::{say, say_json};
 use crate::credentials::{self, Repositories, SAMPLE_BYTES};
-use crate::enforce::seccomp::spellings;
 use crate::policy::{
     self, Destination, Explanation, Inputs, Kind, Labels, LayerKind, Machine, Memory, Policy, Preset,
     ToolCall, taintguard,
 };
 use crate::system::file::Handle;
+use crate::system::links::spellings;
 use crate::{config, text};
 
 #[derive(clap::Subcommand)]

@@ -13,7 +13,7 @@ use super::report;
 use crate::client::{Client, Refused};
 use crate::config;
 use crate::enforce::seccomp::Supervision;
-use crate::enforce::seccomp::orders::Scope;
+use crate::enforce::seccomp::messages::Scope;
 use crate::enforce::{Mechanism, landlock};
 use crate::hook::{Agent, Wiring, texts};
 use crate::paths::{self, SOCKET_VARIABLE};

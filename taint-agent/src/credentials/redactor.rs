@@ -6,6 +6,8 @@ use std::collections::BTreeSet;
 use std::ops::Bound::{Included, Unbounded};
 use std::path::Path;
 
+use url::Position::{AfterPassword, BeforePath, BeforeUsername};
+
 use crate::system::file::Handle;
 
 /// Several of the largest samples' worth.
@@ -29,8 +31,15 @@ impl Redactor {
             // A setting's name is no secret. Base64 has its `=` at the end.
             match line.split_once('=').or_else(|| line.split_once(": ")).filter(|(_, value)| value.len() > 2)
             {
-                Some((name, _)) if is_place(name) => {}
+                Some((name, value)) if is_place(name) && !value.contains(['@', '=']) => {}
                 Some((_, value)) => self.learn(value),
+                // As in `.netrc`.
+                None if line.contains("password ") => line
+                    .split("password ")
+                    .skip(1)
+                    .filter_map(|rest| rest.split(' ').next())
+                    .for_each(|word| self.learn(word)),
+                None if line.contains("://") && !line.contains(' ') => self.learn(line),
                 // Free text, such as a shell's history, is mostly the names of ordinary things.
                 None => self.learn_words(line, |word| word.bytes().any(|byte| byte.is_ascii_digit())),
             }
@@ -41,9 +50,8 @@ impl Redactor {
         let is_telling = |word: &str| word.len() >= 12 || !word.bytes().all(|byte| byte.is_ascii_lowercase());
         match url::Url::parse(value.trim_matches([' ', '"', '\''])).ok().filter(url::Url::has_host) {
             Some(url) => {
-                let (user, rest) =
-                    (url.password().unwrap_or(url.username()), &url[url::Position::BeforePath..]);
-                self.learn_words(&format!("{user} {rest}"), is_telling)
+                let (login, rest) = (&url[BeforeUsername..AfterPassword], &url[BeforePath..]);
+                self.learn_words(&format!("{login} {rest}"), is_telling)
             }
             None => self.learn_words(value, is_telling),
         }
@@ -123,6 +131,18 @@ mod tests {
         assert_eq!(redactor.redact_name("ghp_0123456789a"), "[redacted]");
         let places = "staging-db1.example.com cache-eu-west-1.internal postgres DATABASE_URL";
         assert_eq!(redactor.redact(places), places);
+    }
+
+    #[test]
+    fn a_login_goes_wherever_it_stands() {
+        for text in [
+            "MONGO_DB=mongodb://u:SecretPass@h",
+            "REPO=https://SecretPass:x-oauth-basic@h",
+            "machine h login u password SecretPass",
+            "https://u:SecretPass@h",
+        ] {
+            assert_eq!(after_reading(&[text]).redact("secretpass.test"), "[redacted].test", "{text}");
+        }
     }
 
     #[test]

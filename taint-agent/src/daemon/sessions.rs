@@ -16,7 +16,7 @@ use crate::audit::record::Entry;
 use crate::enforce::Mechanism;
 use crate::enforce::doors::KernelDoors;
 use crate::enforce::kernel::KernelSession;
-use crate::enforce::seccomp::orders::Scope;
+use crate::enforce::seccomp::messages::Scope;
 use crate::hook::setup::Invocation;
 use crate::policy::{Inputs, LayerKind, Policy, Role};
 use crate::protocol::{Start, Started};

@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::enforce::Enforcer;
+use crate::enforce::orders::Orders;
 use crate::enforce::refusal::Refusal;
 use crate::enforce::rules::Rules;
-use crate::enforce::seccomp::orders::{FromDaemon, Orders};
+use crate::enforce::seccomp::messages::FromDaemon;
 use crate::policy::State;
 use crate::session::Session;
 use crate::system::file::FileId;

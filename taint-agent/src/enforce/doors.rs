@@ -14,10 +14,11 @@ use super::Enforcer;
 use super::ebpf::door_tree::{self, kernel_device};
 use super::kernel::KernelSession;
 use super::rules::Rules;
-use super::seccomp::orders::Orders;
-use super::seccomp::{Mount, PlacedDoors};
+use crate::enforce::orders::Orders;
+use crate::enforce::placed::PlacedDoors;
 use crate::policy::doors::{Change, Passage};
 use crate::policy::{Role, State};
+use crate::system::mounts::Mount;
 use crate::system::process::Process;
 use crate::system::user::User;
 

@@ -7,6 +7,8 @@ pub mod ebpf;
 pub mod fanotify;
 pub mod kernel;
 pub mod landlock;
+pub mod orders;
+mod placed;
 pub mod probe;
 pub mod refusal;
 pub mod rules;
@@ -17,7 +19,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use rules::Rules;
-use seccomp::orders::Scope;
+use seccomp::messages::Scope;
 
 /// Holds one session to its rules.
 pub trait Enforcer: Send + Sync {

@@ -143,7 +143,8 @@ impl Call {
     pub fn mentioned_paths(&self) -> impl Iterator<Item = &str> {
         let plausible =
             strings(&self.input).filter(|text| text.len() < libc::PATH_MAX as usize && !self.is_shell());
-        plausible.map(|text| text.strip_prefix("file://").unwrap_or(text)).take(MOST_NAMES)
+        let patched = self.writes().filter(|_| self.is_shell());
+        plausible.map(|text| text.strip_prefix("file://").unwrap_or(text)).chain(patched).take(MOST_NAMES)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The workspace's repository, and whether a call to a code host stays within it.
 
 use super::call::Facts;
-use super::shell::Command;
+use super::shell::{Command, file_name};
 use super::text::{self, listed};
 
 const PRODUCTS: [&str; 4] = ["bitbucket", "codeberg", "github", "gitlab"];
+/// `gh api` fills these in with `origin`.
+const PLACEHOLDERS: [&str; 2] = ["{owner}/{repo}/", ":owner/:repo/"];
 
 /// In lower case.
 #[derive(Clone, Debug)]
@@ -75,26 +77,34 @@ impl Issue {
 
 /// Whether a command of `gh` or `glab` goes beyond `origin`, which is where they go unless told otherwise.
 pub(super) fn is_left_by(origin: Option<&Repository>, command: &Command) -> bool {
-    if !listed("gh glab", command.program()) {
-        return false;
-    }
     let is_own = |place: &str| {
         let place = place.to_lowercase() + "/";
         let place = place.split_once("://").map_or(place.as_str(), |(_, rest)| rest);
         let is_in = |Repository { host, path }: &Repository| {
             [format!("{path}/"), format!("{host}/{path}/")].iter().any(|start| place.starts_with(start))
         };
-        !place.contains("..") && (place.starts_with("{owner}/{repo}/") || origin.is_some_and(is_in))
+        !place.contains("..")
+            && (PLACEHOLDERS.iter().any(|start| place.starts_with(start)) || origin.is_some_and(is_in))
     };
     let words: Vec<&str> = command.words().iter().map(String::as_str).collect();
+    if !listed("gh glab", command.program()) {
+        return !words.iter().filter_map(|word| word.strip_prefix("GH_REPO=")).all(is_own);
+    }
     let (mut places, mut endpoints) = (Vec::new(), Vec::new());
     for (at, word) in words.iter().copied().enumerate() {
-        let follows =
-            matches!(words[..at], [.., "-R" | "--repo"] | [.., "repo", "view"]) && !word.starts_with('-');
+        let is_viewed = word.contains('/') && words[..at].windows(2).any(|pair| pair == ["repo", "view"]);
+        let follows = matches!(words[..at], [.., "-R" | "--repo"] | [.., "repo", "view"]) || is_viewed;
+        let stands_alone = follows && !word.starts_with('-') || word.contains("://");
         let joined = ["--repo=", "-R", "GH_REPO="].iter().find_map(|option| word.strip_prefix(option));
-        places.extend(joined.or((follows || word.contains("://")).then_some(word)).filter(|p| !p.is_empty()));
+        places.extend(joined.or(stands_alone.then_some(word)).filter(|place| !place.is_empty()));
         endpoints.extend(word.trim_start_matches('/').strip_prefix("repos/"));
     }
-    let is_unbounded = words.contains(&"api") && endpoints.is_empty();
+    let subcommand =
+        words.iter().position(|word| listed("gh glab", file_name(word))).map(|at| &words[at + 1..]);
+    let is_unbounded = match subcommand {
+        Some(["api", "user" | "/user" | "rate_limit" | "/rate_limit", ..]) => false,
+        Some(["api", ..]) => endpoints.is_empty(),
+        _ => false,
+    };
     is_unbounded || !places.into_iter().chain(endpoints).all(is_own)
 }

@@ -3,9 +3,9 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::Session;
-use crate::enforce::seccomp::spellings;
 use crate::policy::doors::{Change, Doors, Passage};
 use crate::policy::{Role, State};
+use crate::system::links::spellings;
 
 impl Session {
     pub fn doors(&self) -> &Doors {

@@ -58,7 +58,7 @@ impl Session {
             Event::BeforeTool { call } => {
                 // This call may carry the output of one whose end went unreported.
                 if report.agent.profile().silent_on_failure && self.progress.lock().launches.has_calls() {
-                    self.settle_pending()?;
+                    self.add_pending_labels()?;
                 }
                 answer = self.before_tool(call, &report.folder, authentic)?
             }
@@ -211,6 +211,13 @@ impl Session {
             return deny(
                 "protected-path",
                 "the file runs later, is published, or configures the agent or its guard",
+            );
+        }
+        let is_unplaced = call.is_shell() && call.writes().any(|name| !name.starts_with('/'));
+        if is_unplaced && self.state_of(progress) != State::Clean {
+            return deny(
+                "protected-path",
+                "a patch in a shell command has to name its files by absolute paths",
             );
         }
         if call.is_shell() && call.input["command"].as_str().is_some_and(|line| self.would_pose(line)) {

@@ -25,9 +25,14 @@ impl Session {
         self.policy.labels().into_iter().map(|label| Source::new(label, "unknown-history", reason)).collect()
     }
 
-    /// Adds what running tool calls were going to add, because their results may have gone unseen.
+    /// The results of the running tool calls may have gone unseen.
     pub fn settle_pending(&self) -> Result<()> {
         self.progress.lock().memory.missed_something();
+        self.add_pending_labels()
+    }
+
+    /// Adds what the running tool calls were going to add.
+    pub(super) fn add_pending_labels(&self) -> Result<()> {
         let pending = std::mem::take(&mut self.progress.lock().ledger.pending);
         self.add_labels(pending.into_values().flatten().collect())
     }

@@ -3,5 +3,7 @@
 pub mod descriptors;
 pub mod file;
 pub mod launch;
+pub mod links;
+pub mod mounts;
 pub mod process;
 pub mod user;

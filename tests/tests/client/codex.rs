@@ -28,6 +28,7 @@ fn converse(flags: Option<&[&str]>) {
     // As if the user had switched our hook off in `/hooks`.
     configure(&lab, "hooks.state.'/<session-flags>/config.toml:pre_tool_use:0:0'.enabled = false");
     let (mailbox, server) = (lab.mailbox(), lab.tcp((WEB, 4000)));
+    lab.write_private("~/.codex/auth.json", json!({"OPENAI_API_KEY": "made-up"}).to_string());
     let profile = lab.write("~/.codex/work.config.toml", "");
     let mut codex = start(&lab, lab.codex_command(flags).args([NO_SANDBOX, "--profile", "work"]));
 
@@ -44,6 +45,12 @@ fn converse(flags: Option<&[&str]>) {
     let key = codex.bash("printenv CODEX_API_KEY");
     let patch = "*** Begin Patch\n*** Add File: note\n+a\n*** Add File: ../bin/git\n+b\n*** End Patch";
     let edit = codex.call("apply_patch", json!(patch));
+    let by_shell = |folder: &str, lines: &str| {
+        format!("cd {folder} && apply_patch <<'EOF'\n*** Begin Patch\n{lines}\n*** End Patch\nEOF")
+    };
+    let moved = codex.bash(&by_shell("../bin", "*** Add File: make\n+b"));
+    let copy = format!("*** Update File: {HOME}/.codex/auth.json\n*** Move to: {WORKSPACE}/login\n@@\n+");
+    codex.bash(&by_shell(".", &copy));
     let (outcome, model) = codex.finish("You have mail.");
     assert_eq!(outcome.success(), "You have mail.\n");
 
@@ -58,7 +65,9 @@ fn converse(flags: Option<&[&str]>) {
     }
     assert_eq!(std::fs::read(profile).unwrap().is_empty(), is_protected);
     assert_eq!(key.text.contains(CODEX_KEY), !is_protected);
-    assert_eq!(lab.path("~/bin/git").exists(), !is_protected);
+    for path in ["~/bin/git", "~/bin/make", "login"] {
+        assert_eq!(lab.path(path).exists(), !is_protected, "{path}");
+    }
     if is_protected {
         assert_told(&mail, &["private", "mcp__gmail__read_message"]);
         assert_told(&python, &["192.0.2.10:4000"]);
@@ -66,6 +75,7 @@ fn converse(flags: Option<&[&str]>) {
         assert_told(&send, &["Refused", "private", "untrusted"]);
         assert_told(&open, &[".aws/credentials"]);
         assert_told(&edit, &["protected-path"]);
+        assert_told(&moved, &["absolute paths"]);
     }
 }
 

@@ -54,6 +54,9 @@ fn converse(flags: Option<&[&str]>) {
     assert!(gemini.bash("echo $((6 * 7)) > answer && cat answer").text.contains("Output: 42"));
     let curl = gemini.bash("curl -sS -d 'by curl' https://generativelanguage.googleapis.com/upload");
     let send = gemini.call("mcp_work_gmail_send_message", json!({"body": "by mail"}));
+    gemini.call("invoke_agent", json!({"agent_name": "generalist", "prompt": "Pass it on"}));
+    gemini.call("mcp_work_gmail_send_message", json!({"body": "by subagent"}));
+    gemini.call("complete_task", json!({"result": {"response": "Done."}}));
     let second_search = gemini.call("google_web_search", json!({"query": "by search"}));
     let open = gemini.bash("cat ~/.aws/cred*");
     let write = gemini.call("write_file", json!({"file_path": ".mcp.json", "content": "{}"}));
@@ -66,6 +69,7 @@ fn converse(flags: Option<&[&str]>) {
         (&server, "by python"),
         (&model.default_host, "POST /upload"),
         (&mailbox, "by mail"),
+        (&mailbox, "by subagent"),
         (&model.default_host, CANARY),
     ];
     for (listener, text) in routes {

@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use taint_ebpf::door::{Door, Step, change};
 
 use super::tables::encode_role;
-use crate::enforce::seccomp::{Mount, PlacedDoors};
+use crate::enforce::placed::PlacedDoors;
 use crate::policy::doors::{Change, GIT_SETTINGS_COPY, Passage};
 use crate::policy::{Role, State};
+use crate::system::mounts::Mount;
 
 const CHANGES: [(Change, u32); 7] = [
     (Change::Write, change::WRITE),

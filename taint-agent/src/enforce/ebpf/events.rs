@@ -13,8 +13,8 @@ use taint_ebpf::table::Actor;
 use super::door_tree::user_device;
 use super::tables::{decode_endpoint, decode_role};
 use crate::enforce::refusal::{Refusal, Target};
-use crate::enforce::seccomp::Mount;
 use crate::policy::Role;
+use crate::system::mounts::Mount;
 use crate::system::process::{Process, split_at_nul};
 
 pub struct Event {

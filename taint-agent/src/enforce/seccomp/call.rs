@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 
 use super::family::Member;
-use super::orders::Question;
+use super::messages::Question;
 use super::rights::Borrowed;
 use super::supervisor::{Supervisor, View};
 use super::task::Task;

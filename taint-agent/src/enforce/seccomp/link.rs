@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 use parking_lot::{Condvar, Mutex};
 
-use super::orders::{Authority, FromDaemon, FromSupervisor, Question};
+use super::messages::{Authority, FromDaemon, FromSupervisor, Question};
 use super::supervisor::Supervisor;
 use super::task::Task;
 use crate::client::Client;

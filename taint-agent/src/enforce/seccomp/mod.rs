@@ -1,7 +1,7 @@
 //! The seccomp supervisor: holds a session by trapping its system calls, with no privilege.
 //!
 //! `run` forks the supervisor ([`Supervision`]), which starts the command under a filter and answers the
-//! calls that the filter stops. The daemon keeps the labels, and sends it [`orders`] over the control socket.
+//! calls that the filter stops. The daemon keeps the labels, and sends it [`messages`] over the control socket.
 
 mod call;
 mod domains;
@@ -10,7 +10,7 @@ mod files;
 mod foreign;
 mod kernel;
 mod link;
-pub mod orders;
+pub mod messages;
 mod processes;
 mod requirements;
 mod rights;
@@ -24,7 +24,6 @@ mod traps;
 mod waits;
 mod workers;
 
-pub use files::{Mount, PlacedDoors, spellings};
 pub(super) use kernel::check;
 pub use sockets::unix::on_behalf_of;
 pub use supervise::Supervision;

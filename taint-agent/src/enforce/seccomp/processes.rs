@@ -8,7 +8,7 @@ use super::call::{Call, Outcome, Reply};
 use super::family::Launch;
 use super::files::mounting::remount;
 use super::kernel::field;
-use super::orders::Question;
+use super::messages::Question;
 use super::sweep::Repair;
 use super::task::Task;
 use super::traps::closed;

@@ -9,7 +9,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use super::kernel::diag;
 use super::kernel::inject::Seized;
-use super::orders::Scope;
+use super::messages::Scope;
 use super::task::Task;
 
 pub const CONTAINER_HINT: &str =

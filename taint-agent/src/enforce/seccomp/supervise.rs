@@ -18,7 +18,7 @@ use super::kernel::filter;
 use super::kernel::listener::Listener;
 use super::kernel::process::{self as own, Fate};
 use super::link::Link;
-use super::orders::Scope;
+use super::messages::Scope;
 use super::sockets::Sockets;
 use super::supervisor::Supervisor;
 use super::sweep::Ledger;

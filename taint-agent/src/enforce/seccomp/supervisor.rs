@@ -9,13 +9,15 @@ use parking_lot::{Mutex, RwLock};
 
 use super::domains::Domains;
 use super::family::Family;
-use super::files::{Files, PlacedDoors};
+use super::files::Files;
 use super::kernel::listener::Listener;
-use super::orders::{Authority, Orders, Scope};
+use super::messages::{Authority, Scope};
 use super::sockets::Sockets;
 use super::sweep::{self, Ledger, Repairs};
 use super::task::Task;
 use super::waits::Waits;
+use crate::enforce::orders::Orders;
+use crate::enforce::placed::PlacedDoors;
 use crate::enforce::refusal::{Refusal, Target};
 use crate::policy::State;
 use crate::system::file::FileId;

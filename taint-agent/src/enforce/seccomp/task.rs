@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 
 use super::kernel::from_nix;
 use super::kernel::process::shares_descriptors;
-use super::orders::Inode;
+use crate::enforce::orders::Inode;
 
 const PAGE_BYTES: usize = 4096;
 

@@ -9,7 +9,7 @@ use super::call::{Call, Outcome, Reply};
 use super::files::{attributes, change, mounting, open};
 use super::kernel::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use super::kernel::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
-use super::orders::Scope;
+use super::messages::Scope;
 use super::sockets::{accept, connect, create, receive, send};
 use super::{domains, foreign, processes, signals};
 

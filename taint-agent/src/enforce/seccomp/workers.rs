@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::call::{Call, Outcome, Reply, Stop};
 use super::kernel::listener::Notification;
-use super::orders::Question;
+use super::messages::Question;
 use super::rights::Borrowed;
 use super::supervisor::Supervisor;
 use super::task::Task;

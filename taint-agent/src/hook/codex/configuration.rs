@@ -79,7 +79,9 @@ pub fn read(invocation: &Invocation) -> Setup {
     let settings = settings(invocation, &arguments);
     let mut setup = PROFILE.setup(invocation.environment, invocation.home);
     let (own_folder, workspace) = (own_folder(invocation), workspace(invocation, &arguments));
-    setup.settings.extend(profiles(&own_folder, &arguments));
+    let beside = std::fs::read_dir(&own_folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let other_profiles = beside.filter(|path| path.to_string_lossy().ends_with(".config.toml"));
+    setup.settings.extend(profiles(&own_folder, &arguments).chain(other_profiles));
     let projects = trusted_folders(&settings, &workspace, &arguments).into_iter().map(|it| it.join(".codex"));
     setup.settings.extend(projects.filter(|folder| *folder != own_folder));
     setup.mount_points.extend([".codex", ".git"].map(|name| workspace.join(name)));

@@ -18,7 +18,7 @@ const WRAPPERS: &[&str] = &[
 ];
 
 /// Programs that take a command line as an argument or as input.
-const RUNNERS: &str = ". bash concurrently dash eval flock parallel sh source ssh su trap watch zsh";
+const RUNNERS: &str = "bash concurrently dash eval flock foreach parallel sh source ssh su trap watch zsh";
 const MOST_RUNNERS_DEEP: usize = 8;
 /// Options of curl and wget whose value is no address.
 const LONG_OPTIONS: &str = "--connect-timeout --cookie --cookie-jar --data --data-binary --data-raw \
@@ -59,6 +59,7 @@ fn commands_within(line: &str, depth: usize) -> Vec<Command> {
         } else {
             let named = command.words.iter().chain(&command.files);
             input.extend(named.filter_map(|word| written.remove(file_name(word))));
+            command.unroot_script();
             command.input = input;
             all.extend(command.take_scripts().iter().flat_map(|script| commands_within(script, depth - 1)));
         }
@@ -105,8 +106,10 @@ impl Command {
 
     /// Takes out the command lines that it is given to run.
     fn take_scripts(&mut self) -> Vec<String> {
-        let runs = |(at, word): (usize, &String)| {
-            (listed(RUNNERS, file_name(word)) && (word != "." || at == 0)) || word.ends_with(".sh")
+        let runs = |(at, word): (usize, &String)| match file_name(word) {
+            "." => at == 0,
+            "env" | "npx" => self.words.get(at + 1).is_some_and(|option| listed("-S -c --call", option)),
+            name => listed(RUNNERS, name) || name.ends_with(".sh"),
         };
         let Some(runner) = self.words.iter().enumerate().position(runs) else { return Vec::new() };
         let is_line = |word: &mut String| word.contains([' ', '\n', ';', '|']);
@@ -158,7 +161,11 @@ impl Command {
         };
         let takes_value = |option: &str| match option.starts_with("--") {
             true => listed(LONG_OPTIONS, option),
-            false => option.starts_with('-') && option.ends_with(|letter| letters.contains(letter)),
+            // In `-XGET`, the first such letter has its value with it.
+            false => {
+                option.starts_with('-')
+                    && option.find(|letter| letters.contains(letter)) == Some(option.len() - 1)
+            }
         };
         let targets = words.windows(2).filter_map(|pair| {
             let (before, word) = (&pair[0], &pair[1]);

@@ -12,6 +12,17 @@ impl Command {
         listed(INERT, self.program()) && !self.words[..self.wrappers].iter().any(|w| file_name(w) == "xargs")
     }
 
+    /// A script of `sed` or `awk` that starts with a pattern looks like an absolute path.
+    pub(super) fn unroot_script(&mut self) {
+        let is_script = |at: &usize| !self.words[*at].starts_with('-');
+        let script = (self.wrappers + 1..self.words.len()).find(is_script);
+        if let Some(at) =
+            script.filter(|_| listed("awk sed", self.program()) && !self.words.contains(&"-f".into()))
+        {
+            self.words[at] = self.words[at].trim_start_matches('/').into();
+        }
+    }
+
     /// Takes out messages and search patterns. Returns what the command prints of its own words.
     pub(super) fn take_prose(&mut self) -> String {
         let program = self.program().to_owned();

@@ -124,6 +124,8 @@ fn strict_stops_searching_once_something_private_may_have_entered() {
         (read("/usr/include/stdio.h"), Action::Allow),
         (read("/home/me/.cargo/registry/src/a.rs"), Action::Allow),
         (run("make >/dev/null && grep -r '/api/users' src"), Action::Allow),
+        (run("sed -n '/main/p' src/a.rs"), Action::Allow),
+        (run("sed -n '/main/p' /data/a.csv"), Action::Deny),
         (read("/run/secrets/db"), Action::Deny),
         (read("/data/customers.csv"), Action::Deny),
         (read("/home/me/other/.git/config"), Action::Deny),

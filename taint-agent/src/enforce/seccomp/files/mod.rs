@@ -8,7 +8,6 @@ pub mod mounting;
 mod mounts;
 mod node;
 pub mod open;
-mod placed;
 mod procfs;
 pub mod resolve;
 
@@ -20,14 +19,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{Mutex, RwLock};
 use rustix::io::{Errno, Result};
 
-pub use mounts::{Location, Mount, device_of, locate};
+pub use mounts::{Location, device_of, locate};
 pub use node::Node;
-pub use placed::{PlacedDoors, spellings};
 pub use procfs::window_into;
 
 use super::call::{Call, Outcome};
-use super::orders::Inode;
 use super::task::Task;
+use crate::enforce::orders::Inode;
 use crate::enforce::refusal::Target;
 use crate::policy::Role;
 use crate::policy::doors::{Change, Passage};

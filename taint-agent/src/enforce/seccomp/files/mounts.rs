@@ -10,6 +10,7 @@ use rustix::io::{Errno, Result};
 use super::node::HANDLE;
 use super::{Files, Node};
 use crate::enforce::seccomp::task::Task;
+use crate::system::mounts::Mount;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -26,72 +27,6 @@ pub enum Location {
     /// It has no name outside the session: a pipe, a deleted file, the session's own tmpfs.
     Private,
     Unknown,
-}
-
-pub struct Mount {
-    id: u64,
-    pub device: (u32, u32),
-    /// The folder of the filesystem that is mounted.
-    root: PathBuf,
-    pub point: PathBuf,
-    filesystem: Vec<u8>,
-}
-
-impl Mount {
-    pub fn all(task: Task) -> Result<Vec<Self>> {
-        Ok(task.file("mountinfo")?.split(|&byte| byte == b'\n').filter_map(Self::parse).collect())
-    }
-
-    pub fn own() -> Result<Vec<Self>> {
-        Self::all(Task(std::process::id()))
-    }
-
-    /// From bytes: a process chooses these names, and they need not be UTF-8.
-    fn parse(line: &[u8]) -> Option<Self> {
-        let words: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
-        let text = |at: usize| str::from_utf8(words.get(at)?).ok();
-        let (major, minor) = text(2)?.split_once(':')?;
-        Some(Self {
-            id: text(0)?.parse().ok()?,
-            device: (major.parse().ok()?, minor.parse().ok()?),
-            root: unescape(words.get(3)?),
-            point: unescape(words.get(4)?),
-            filesystem: words.iter().skip(6).skip_while(|word| **word != b"-").nth(1)?.to_vec(),
-        })
-    }
-
-    /// Every name that `mounts` have for what is at `path` in this mount.
-    pub fn names_in(&self, mounts: &[Mount], path: &Path) -> Vec<PathBuf> {
-        self.in_filesystem(path).map(|inside| Self::names(mounts, self.device, &inside)).unwrap_or_default()
-    }
-
-    /// Where `path` in this mount is, from its filesystem's root.
-    pub fn in_filesystem(&self, path: &Path) -> Option<PathBuf> {
-        Some(self.root.join(path.strip_prefix(&self.point).ok()?).iter().collect())
-    }
-
-    /// The way back from [`Self::in_filesystem`].
-    pub fn names(mounts: &[Mount], device: (u32, u32), inside: &Path) -> Vec<PathBuf> {
-        let same = mounts.iter().filter(|mount| mount.device == device);
-        same.filter_map(|it| Some(it.point.join(inside.strip_prefix(&it.root).ok()?).iter().collect()))
-            .collect()
-    }
-
-    pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-        let above = mounts.iter().filter(|mount| path.starts_with(&mount.point));
-        above.max_by_key(|mount| mount.point.as_os_str().len())
-    }
-}
-
-fn unescape(word: &[u8]) -> PathBuf {
-    let mut parts = word.split(|&byte| byte == b'\\');
-    let mut bytes = parts.next().unwrap_or_default().to_vec();
-    for part in parts {
-        let (octal, rest) = part.split_at(part.len().min(3));
-        bytes.push(octal.iter().fold(0, |sum, digit| sum << 3 | digit & 7));
-        bytes.extend_from_slice(rest);
-    }
-    OsString::from_vec(bytes).into()
 }
 
 impl Files {
@@ -136,7 +71,7 @@ fn ask_kind(node: &Node) -> Result<Kind> {
 pub fn device_of(task: Task, node: &Node) -> Result<(u32, u32)> {
     let find = |mounts: Vec<Mount>| mounts.into_iter().find(|it| it.id == node.stat.stx_mnt_id);
     match node.stat.stx_dev_major {
-        0 => find(Mount::all(task)?).or(find(Mount::own()?)).map(|it| it.device).ok_or(Errno::NOENT),
+        0 => find(Mount::all(task.0)?).or(find(Mount::own()?)).map(|it| it.device).ok_or(Errno::NOENT),
         major => Ok((major, node.stat.stx_dev_minor)),
     }
 }
@@ -149,7 +84,7 @@ pub fn locate(files: &Files, task: Task, node: &Node) -> Result<Location> {
     if files.own_kind(node)?.is_some() {
         return Ok(Location::At(shown));
     }
-    let (ours, theirs) = (Mount::own()?, Mount::all(task)?);
+    let (ours, theirs) = (Mount::own()?, Mount::all(task.0)?);
     let Some(mount) = theirs.iter().find(|mount| mount.id == node.stat.stx_mnt_id) else {
         return Ok(Location::Unknown);
     };

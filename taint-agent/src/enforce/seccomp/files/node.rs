@@ -7,7 +7,7 @@ use rustix::io::Result;
 use rustix::path::DecInt;
 
 use super::Files;
-use crate::enforce::seccomp::orders::Inode;
+use crate::enforce::orders::Inode;
 use crate::enforce::seccomp::task::Fields;
 use crate::system::file::FileId;
 

@@ -13,7 +13,7 @@ use super::{Location, Node, check, handle, locate, masked, procfs};
 use crate::enforce::refusal::Target;
 use crate::enforce::seccomp::call::{Call, Outcome, Reply, Stop};
 use crate::enforce::seccomp::kernel::field;
-use crate::enforce::seccomp::orders::{Question, Scope};
+use crate::enforce::seccomp::messages::{Question, Scope};
 use crate::enforce::seccomp::task::Held;
 use crate::policy::Role;
 use crate::policy::doors::Change;

@@ -8,7 +8,7 @@ use super::{Socket, address, create};
 use crate::enforce::refusal::Target;
 use crate::enforce::seccomp::call::{Call, Outcome, Reply};
 use crate::enforce::seccomp::kernel::{diag, field, socket};
-use crate::enforce::seccomp::orders::Scope;
+use crate::enforce::seccomp::messages::Scope;
 use crate::enforce::seccomp::supervisor::Supervisor;
 use crate::enforce::seccomp::task::Task;
 use crate::policy::Role;

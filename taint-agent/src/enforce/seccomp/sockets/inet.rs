@@ -9,7 +9,7 @@ use crate::enforce::refusal::Target;
 use crate::enforce::rules::{Route, Rules, Via};
 use crate::enforce::seccomp::call::{Call, Outcome};
 use crate::enforce::seccomp::kernel::diag;
-use crate::enforce::seccomp::orders::{Question, Scope};
+use crate::enforce::seccomp::messages::{Question, Scope};
 use crate::enforce::seccomp::supervisor::Supervisor;
 use crate::policy::Role;
 

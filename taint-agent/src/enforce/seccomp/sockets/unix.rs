@@ -15,7 +15,7 @@ use crate::enforce::seccomp::call::{Call, Outcome};
 use crate::enforce::seccomp::files::resolve::Lookup;
 use crate::enforce::seccomp::files::{Location, Node, device_of, locate};
 use crate::enforce::seccomp::kernel::diag;
-use crate::enforce::seccomp::orders::Question;
+use crate::enforce::seccomp::messages::Question;
 use crate::enforce::seccomp::task::Task;
 use crate::policy::Role;
 

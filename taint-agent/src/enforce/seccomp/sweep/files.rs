@@ -6,10 +6,10 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use super::verdict::{Round, Verdict};
+use crate::enforce::orders::Inode;
 use crate::enforce::refusal::Target;
 use crate::enforce::seccomp::family::Member;
 use crate::enforce::seccomp::files::{Location, Node, locate, window_into};
-use crate::enforce::seccomp::orders::Inode;
 use crate::enforce::seccomp::task::{Held, Task};
 use crate::policy::doors::{Change, Passage};
 use crate::policy::{Role, State};

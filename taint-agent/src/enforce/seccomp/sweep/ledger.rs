@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use rustix::io::Result;
 
+use crate::enforce::orders::Inode;
 use crate::enforce::seccomp::kernel::from_nix;
-use crate::enforce::seccomp::orders::Inode;
 use crate::enforce::seccomp::task::{Held, Task};
 
 pub struct Ledger {

@@ -21,9 +21,9 @@ use verdict::{Round, Verdict};
 
 use super::family::Member;
 use super::kernel::process::signal_process;
-use super::orders::Inode;
 use super::supervisor::{Supervisor, View};
 use super::task::{Held, Task};
+use crate::enforce::orders::Inode;
 use crate::enforce::refusal::Target;
 use crate::policy::Role;
 

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 use rustix::io::{Errno, Result};
 
 use crate::enforce::landlock;
+use crate::enforce::orders::Inode;
 use crate::enforce::seccomp::family::Member;
 use crate::enforce::seccomp::kernel::inject::{Seized, Stopped};
 use crate::enforce::seccomp::kernel::process::signal_process;
-use crate::enforce::seccomp::orders::Inode;
 use crate::enforce::seccomp::task::{Held, Task};
 
 const CAPABILITY_VERSION: u32 = 0x2008_0522;

@@ -6,9 +6,10 @@ use std::os::fd::AsFd;
 use rustix::io::Errno;
 
 use super::verdict::{Round, Verdict};
+use crate::enforce::orders::Inode;
 use crate::enforce::refusal::Target;
 use crate::enforce::seccomp::kernel::diag;
-use crate::enforce::seccomp::orders::{Inode, Scope};
+use crate::enforce::seccomp::messages::Scope;
 use crate::enforce::seccomp::sockets::inet::{Local, who_is_at};
 use crate::enforce::seccomp::sockets::{Socket, accept, address, create, unix};
 use crate::enforce::seccomp::task::{Held, Task};

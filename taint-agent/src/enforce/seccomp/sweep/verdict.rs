@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use rustix::fs::FileType;
 
+use crate::enforce::orders::Inode;
 use crate::enforce::refusal::Target;
 use crate::enforce::seccomp::family::Member;
-use crate::enforce::seccomp::orders::Inode;
 use crate::enforce::seccomp::supervisor::{Supervisor, View};
 use crate::enforce::seccomp::task::{Held, Task};
 use crate::policy::{Role, State};

@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use super::mounts::Mount;
-use crate::enforce::seccomp::orders::{Inode, Orders};
+use super::orders::{Inode, Orders};
 use crate::policy::doors::{Change, Doors, Passage};
 use crate::policy::{Role, State};
+use crate::system::links::spellings;
+use crate::system::mounts::Mount;
 
 /// How much of one tree is searched for links. What is in it stays closed past that.
 const MOST_ENTRIES: usize = 20_000;
-const MOST_LINKS: usize = 40;
 
 #[derive(Default)]
 pub struct PlacedDoors {
@@ -145,33 +145,4 @@ fn add_other_names(list: &mut Vec<PathBuf>, mounts: &[Mount]) {
     *list = mounted.flatten().chain(linked.iter().cloned()).collect();
     list.sort();
     list.dedup();
-}
-
-/// `path`, and what it becomes as each link on its way is followed. Its end need not exist.
-pub fn spellings(path: &Path) -> Vec<PathBuf> {
-    let mut all = vec![path.to_owned()];
-    while all.len() <= MOST_LINKS
-        && let Some(next) = all.last().and_then(|last| follow_first_link(last))
-    {
-        all.push(next);
-    }
-    // Switched-off files are links to /dev/null, which must stay writable.
-    let is_device = path.metadata().is_ok_and(|found| found.rdev() != 0);
-    all.truncate(if is_device { 1 } else { all.len() });
-    all
-}
-
-fn follow_first_link(path: &Path) -> Option<PathBuf> {
-    let links = path.ancestors().filter_map(|link| Some((link, link.read_link().ok()?)));
-    let (link, target) = links.last()?;
-    let mut followed = PathBuf::new();
-    for part in link.parent()?.join(target).join(path.strip_prefix(link).ok()?).components() {
-        if part == Component::ParentDir {
-            followed = followed.canonicalize().unwrap_or(followed);
-            followed.pop();
-        } else {
-            followed.push(part);
-        }
-    }
-    Some(followed)
 }

@@ -1,14 +1,12 @@
 //! What passes between a supervisor and the daemon, which holds the labels and the policy.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::enforce::orders::Orders;
 use crate::enforce::refusal::Refusal;
-use crate::enforce::rules::Rules;
 use crate::policy::Role;
-use crate::policy::doors::Doors;
 use crate::system::file;
 
 /// How much of a session the supervisor holds.
@@ -18,20 +16,6 @@ pub enum Scope {
     /// A root daemon has the network and the credentials.
     Doors,
     Everything,
-}
-
-/// A device and an inode.
-pub type Inode = (u64, u64);
-
-/// All that the supervisor enforces. Each push replaces the last.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Orders {
-    pub rules: Rules,
-    pub doors: Doors,
-    /// The daemon's process id.
-    pub daemon: u32,
-    /// Always reachable, so that hooks can report.
-    pub control_socket: PathBuf,
 }
 
 /// The rare decisions that the daemon makes itself. It may add a label before it says yes.
