@@ -38,6 +38,7 @@ pub mod action {
     pub const OPEN_DISK: u32 = 7;
     pub const UNFILTERED_SOCKET: u32 = 8;
     pub const OUTSIDE_DESCRIPTOR: u32 = 9;
+    pub const NESTED_OVERLAY: u32 = 10;
 }
 
 #[repr(C)]

@@ -27,6 +27,7 @@ kernel_fields! {
     EffectiveUser = "cred.euid",
     EffectiveGroup = "cred.egid",
     EffectiveCapabilities = "cred.cap_effective",
+    UserNamespace = "cred.user_ns",
     NamespaceLevel = "user_namespace.level",
     PidNumber = "pid.numbers",
     PidTask = "pid.tasks",

@@ -4,4 +4,7 @@ grep -q '^ok  *network  *ebpf' /tmp/doctor
 grep -q '^ok  *credentials  *fanotify' /tmp/doctor
 grep -q '^ok  *doors  *security_programs' /tmp/doctor
 
-conformance --test-threads 2 $(cat /mnt/filter)
+# While one daemon stays attached, the kernel need not rewrite its own code for each test's.
+taint-agent run -- sleep infinity &
+
+conformance --test-threads 3 $(cat /mnt/filter)

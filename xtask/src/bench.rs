@@ -20,7 +20,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     std::fs::create_dir_all(root().join(PEERS))?;
     if options.install_peers {
-        command(env!("CARGO")).args(["install", "--locked", "--root", PEERS]).args(CRATES).check()?;
+        command(env!("CARGO")).args(["install", "--root", PEERS]).args(CRATES).check()?;
         command("npm")
             .args(["install", "--no-audit", "--no-fund", "--prefix", PEERS, NPM_PACKAGE])
             .check()?;

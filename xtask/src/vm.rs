@@ -20,6 +20,8 @@ const PACKAGES: &str = "linux-image-cloud-amd64,linux-image-6.12-cloud-amd64,tin
                         libpam-systemd,iproute2,procps,git,curl,sudo,bubblewrap,openssh-client,tmux";
 const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
+/// With random addresses, QEMU would translate each program anew whenever it starts.
+const QUICK_TO_EMULATE: &str = "norandmaps mitigations=off init_on_alloc=0";
 const PASSED: &str = "guest: passed";
 
 struct Guest {
@@ -142,7 +144,7 @@ impl Guest {
         let Self { kernel, modules, mode } = self;
         let modules = modules.map(|list| format!("lsm={list}")).unwrap_or_default();
         let mut qemu = command("timeout");
-        qemu.args([LONGEST_RUN_SECONDS, "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "2G"]);
+        qemu.args([LONGEST_RUN_SECONDS, "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "2G"]);
         qemu.args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-snapshot"]);
         // NVMe is the one disk driver that is built in, so no initramfs is needed.
         qemu.args([
@@ -153,7 +155,7 @@ impl Guest {
         ]);
         qemu.args(["-drive", &format!("file={},format=raw,if=virtio", payload.display())]);
         qemu.arg("-kernel").arg(format!("{FOLDER}/vmlinuz-{kernel}")).arg("-append");
-        qemu.arg(format!("console=ttyS0 loglevel=3 panic=-1 mitigations=off root=/dev/nvme0n1 rootwait rw {modules} LAB_MODE={mode} {start}"));
+        qemu.arg(format!("console=ttyS0 loglevel=3 panic=-1 {QUICK_TO_EMULATE} root=/dev/nvme0n1 rootwait rw {modules} LAB_MODE={mode} {start}"));
         let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn().context("cannot run QEMU")?;
         let mut has_passed = false;
         for line in BufReader::new(qemu.stdout.take().context("no pipe")?).split(b'\n') {

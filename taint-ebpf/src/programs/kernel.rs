@@ -1,9 +1,9 @@
 //! Reads kernel structures at the offsets that the daemon found in BTF.
 
+use core::mem::MaybeUninit;
 use core::ptr;
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
-use aya_ebpf::helpers::generated::{self, bpf_loop};
+use aya_ebpf::helpers::generated::{bpf_loop, bpf_probe_read_kernel};
 use bytemuck::Pod;
 use taint_ebpf::kernel_field::{FIELD_PATHS, Field, Offsets};
 
@@ -32,7 +32,19 @@ pub fn repeat<Step: FnMut() -> bool>(times: u32, mut step: Step) {
 pub fn blur<T>(value: &mut T) {
     let place = ptr::from_mut(value).cast();
     // SAFETY: the bytes stay as they are.
-    unsafe { generated::bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
+    unsafe { bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
+}
+
+/// Zero where the address is bad. The helper sees to that: with a branch on its result, Linux 6.1's
+/// verifier can take the value for a constant zero, and remove the code for any other.
+#[inline(always)]
+pub fn read_at<T: Pod>(address: u64) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    // SAFETY: the helper survives any address and fills the whole buffer, and any bytes are a `Pod`.
+    unsafe {
+        bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as *const _);
+        value.assume_init()
+    }
 }
 
 /// The address of a kernel structure.
@@ -67,8 +79,7 @@ impl Object {
     /// Zero where the address is bad.
     #[inline(always)]
     pub fn read<T: Pod>(self, field: Field) -> T {
-        // SAFETY: the helper survives any address, and any bytes are a `Pod`.
-        unsafe { bpf_probe_read_kernel(self.member(field).0 as *const T) }.unwrap_or(T::zeroed())
+        read_at(self.member(field).0)
     }
 
     /// The structure that a member points to.

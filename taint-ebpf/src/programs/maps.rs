@@ -6,8 +6,10 @@ use core::ptr;
 use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_SK_STORAGE;
 use aya_ebpf::bindings::{BPF_F_CLONE, BPF_F_NO_PREALLOC, BPF_SK_STORAGE_GET_F_CREATE, bpf_sock};
 use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf};
-use aya_ebpf::helpers::generated::{bpf_get_current_ancestor_cgroup_id, bpf_sk_storage_get};
-use aya_ebpf::helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid};
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
+use aya_ebpf::helpers::generated::{
+    bpf_get_current_ancestor_cgroup_id, bpf_get_current_comm, bpf_sk_storage_get,
+};
 use aya_ebpf::macros::btf_map;
 use taint_ebpf::door::{Answer, Door, NameFilter, Step, Subject};
 use taint_ebpf::event::Header;
@@ -125,6 +127,8 @@ pub fn role_of(pid: u32, session: u64) -> u16 {
 #[inline(always)]
 pub fn current_actor() -> Actor {
     let (session, pid) = (current_session_id(), current_pid());
-    let program = bpf_get_current_comm().unwrap_or_default();
-    Actor { session, pid, role: role_of(pid, session), padding: 0, program }
+    let mut actor = Actor { session, pid, role: role_of(pid, session), padding: 0, program: [0; 16] };
+    // SAFETY: the size is the buffer's.
+    unsafe { bpf_get_current_comm(actor.program.as_mut_ptr().cast(), actor.program.len() as u32) };
+    actor
 }

@@ -1,6 +1,6 @@
 //! The death of any one of the product's processes opens nothing, and holds up no outsider.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use nix::sys::signal::{Signal, kill};
@@ -146,7 +146,9 @@ fn kills_at_random_moments_let_nothing_out_and_lose_no_label() {
 
     let (mut random, mut acknowledged) = (fastrand::Rng::with_seed(5), 0);
     // The kills close in on the moment of the acknowledgement, however fast the machine is.
-    let mut span = Duration::from_millis(16);
+    let start = Instant::now();
+    lab.taint(&["label", "private", "--session", &id]).success();
+    let mut span = 2 * start.elapsed();
     for round in 0..rounds {
         let (daemon, delay) = (lab.daemon_pid(), span.mul_f64(random.f64()));
         let killer = thread::spawn(move || {

@@ -164,6 +164,7 @@ fn describe(action: u32) -> &'static str {
         action::TYPE_INTO_TERMINAL => "type into the terminal",
         action::USE_BPF => "use BPF",
         action::OPEN_DISK => "open a disk",
+        action::NESTED_OVERLAY => "open a file through an overlay that a sandbox has mounted",
         action::UNFILTERED_SOCKET => "use a kind of socket that cannot be filtered",
         _ => "write to a socket or pipe that leads outside the session",
     }

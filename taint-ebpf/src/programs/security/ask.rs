@@ -44,8 +44,12 @@ impl Inmate {
         // SAFETY: the helper takes no pointer.
         let now = unsafe { bpf_ktime_get_ns() };
         let generation = self.session.generation;
-        let known = answer(subject)
-            .filter(|answer| answer.generation == generation || answer.generation == Answer::LASTING);
+        // The daemon may change the rules on its way to an answer, which must not raise a second question.
+        let known = answer(subject).filter(|answer| {
+            answer.generation == generation
+                || answer.generation == Answer::LASTING
+                || answer.verdict == Answer::PENDING
+        });
         let is_away = maps::process(self.session.daemon).is_none_or(|daemon| daemon.role != role::ENFORCER);
         match known {
             Some(Answer { verdict: Answer::YES | Answer::OWN, .. }) => return ALLOW,

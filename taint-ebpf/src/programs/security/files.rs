@@ -110,6 +110,13 @@ impl Inmate {
     }
 }
 
+/// Older kernels tell fanotify nothing of what an overlay opens in its layers.
+#[inline(always)]
+fn is_for_nested_overlay() -> bool {
+    let mounter = || current_task().follow(Field::TaskCredentials).follow(Field::UserNamespace);
+    is_on_behalf() && mounter().read::<u32>(Field::NamespaceLevel) != 0
+}
+
 /// A FIFO is a session's own for as long as nobody else has joined it.
 #[inline(always)]
 fn note_fifo_opener(inode: Inode) {
@@ -140,6 +147,8 @@ programs! {
             None
         } else if kind == BLOCK_DEVICE {
             Some(inmate.refuse(action::OPEN_DISK))
+        } else if kind == REGULAR && is_for_nested_overlay() {
+            Some(inmate.refuse(action::NESTED_OVERLAY))
         } else if writes && kind == FIFO && inmate.is_restricted() {
             inmate.judge_pipe(inode)
         } else if writes && mode & (JUST_CREATED | OPEN_TO_READ) == JUST_CREATED {

@@ -1,12 +1,11 @@
 //! Walks a directory entry's path through `DOORS`, and writes it out for the daemon.
 
-use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use taint_ebpf::door::{Door, NAME_BYTES, NameFilter, Step};
 use taint_ebpf::event::{TEXT_BYTES, Text};
 use taint_ebpf::kernel_field::Field;
 
-use crate::kernel::{Object, blur, repeat};
+use crate::kernel::{Object, blur, read_at, repeat};
 use crate::maps::{DOORS, NAMES};
 
 /// A path with more names than this is closed. The walk's time grows with the square.
@@ -32,8 +31,7 @@ impl Entry {
     #[inline(always)]
     pub fn name_ends(self) -> (u64, u64) {
         let (name, length) = (self.0.follow(Field::EntryName).0, self.0.read::<u32>(Field::EntryNameLength));
-        // SAFETY: the helper survives any address.
-        let word = |address: u64| unsafe { bpf_probe_read_kernel(address as *const u64) }.unwrap_or(0);
+        let word = read_at::<u64>;
         let start = word(name);
         let end =
             if length >= 8 { word(name + u64::from(length) - 8) } else { start << ((8 - length) * 8 & 63) };
@@ -65,10 +63,12 @@ impl Entry {
     pub fn write_to(self, text: &mut Text) {
         let mut at = self;
         repeat(DEEPEST, || {
-            let (used, parent) = (text.length, at.parent());
+            let (name, parent) = (at.0.follow(Field::EntryName).0, at.parent());
             if parent == at {
                 return false;
             }
+            // After the last helper call, or older verifiers lose its bound on the stack.
+            let used = text.length;
             if used > TEXT_BYTES as u64 - LONGEST_NAME {
                 text.length = u64::MAX;
                 return false;
@@ -78,7 +78,7 @@ impl Entry {
                 bpf_probe_read_kernel_str(
                     text.bytes.as_mut_ptr().add(used as usize).cast(),
                     LONGEST_NAME as u32,
-                    at.0.follow(Field::EntryName).0 as *const _,
+                    name as *const _,
                 )
             };
             text.length = used.wrapping_add(written as u64);

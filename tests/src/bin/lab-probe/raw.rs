@@ -73,7 +73,14 @@ pub fn race(race: &Race) -> Score {
                 std::thread::sleep(std::time::Duration::from_micros(1));
             }
         });
-        for result in (0..race.tries).filter_map(|_| memory.call(race.call, &race.arguments).ok()) {
+        let attempt = |turn: u32| {
+            // On one processor, nothing else would give the other thread a turn.
+            if turn.is_multiple_of(50) {
+                std::thread::sleep(std::time::Duration::from_micros(100));
+            }
+            memory.call(race.call, &race.arguments).ok()
+        };
+        for result in (0..race.tries).filter_map(attempt) {
             score.successes += 1;
             match &race.then {
                 Then::Nothing => {}
