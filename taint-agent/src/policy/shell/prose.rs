@@ -9,7 +9,9 @@ const INERT: &str = "ag cat echo egrep fgrep gh git glab grep printf rg tee";
 impl Command {
     pub(super) fn is_inert(&self) -> bool {
         // `xargs` turns its input into arguments.
-        listed(INERT, self.program()) && !self.words[..self.wrappers].iter().any(|w| file_name(w) == "xargs")
+        listed(INERT, self.program())
+            && !self.words.windows(2).any(|pair| pair == ["submodule", "foreach"])
+            && !self.words[..self.wrappers].iter().any(|w| file_name(w) == "xargs")
     }
 
     /// A script of `sed` or `awk` that starts with a pattern looks like an absolute path.

@@ -34,7 +34,7 @@ impl Entry {
         let word = read_at::<u64>;
         let start = word(name);
         let end =
-            if length >= 8 { word(name + u64::from(length) - 8) } else { start << ((8 - length) * 8 & 63) };
+            if length >= 8 { word(name + u64::from(length) - 8) } else { start << (((8 - length) * 8) & 63) };
         (start, end.swap_bytes())
     }
 
