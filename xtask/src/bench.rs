@@ -1,5 +1,7 @@
 //! Runs the benchmarks, on release builds.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use crate::shell::{Checked, as_root, command, root};
@@ -26,11 +28,15 @@ pub fn run(options: &Options) -> Result<()> {
             .check()?;
     }
     crate::package::release_binary()?;
-    command(env!("CARGO"))
-        .args(["build", "--quiet", "--release", "--package=taint-lab", "--bins"])
-        .check()?;
     let toolchain = command("rustc").args(["--print", "sysroot"]).read()?;
     let mut bench = as_root("env")?;
     bench.arg(format!("LAB_PEERS={}", root().join(PEERS).display())).arg(format!("LAB_RUST={toolchain}"));
-    bench.arg(root().join("target/release/lab-bench")).args(&options.sections).check()
+    bench.arg(binary()?).args(&options.sections).check()
+}
+
+pub fn binary() -> Result<PathBuf> {
+    command(env!("CARGO"))
+        .args(["build", "--quiet", "--release", "--package=taint-lab", "--bins"])
+        .check()?;
+    Ok(root().join("target/release/lab-bench"))
 }

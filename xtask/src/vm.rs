@@ -10,8 +10,8 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::package;
 use crate::shell::{Checked, as_root, command, root};
+use crate::{bench, package};
 
 const FOLDER: &str = "target/vm";
 /// Change it with the image's content, so that an old one is not reused.
@@ -43,29 +43,31 @@ pub struct Options {
     /// Boot only this kernel
     #[arg(long, value_parser = GUESTS.map(|guest| guest.kernel))]
     kernel: Option<String>,
-    /// Run only this: the conformance suite, or the installed package under systemd
-    #[arg(long, value_parser = ["conformance", "service"])]
+    /// Run only this: the conformance suite, the installed package under systemd, or the benchmarks
+    #[arg(long, value_parser = ["conformance", "service", "bench"])]
     suite: Option<String>,
     /// Run this shell script as root instead
     #[arg(long, value_name = "FILE", conflicts_with = "suite")]
     script: Option<PathBuf>,
-    /// Run only the conformance tests whose names contain one of these
+    /// Run only the conformance tests whose names contain one of these, or these benchmarks
     filter: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     build_image()?;
-    let wants = |suite| options.suite.as_deref().is_none_or(|wanted| wanted == suite);
-    let has_service = wants("service") && options.script.is_none() && options.filter.is_empty();
+    let has_service = options.suite.as_deref().is_none_or(|suite| suite == "service")
+        && options.script.is_none()
+        && options.filter.is_empty();
     let payload = build_payload(options, has_service)?;
     let guests: Vec<_> = GUESTS
         .iter()
         .filter(|guest| options.kernel.as_deref().is_none_or(|wanted| wanted == guest.kernel))
         .collect();
-    if wants("conformance") {
-        let script = if options.script.is_some() { "script.sh" } else { "conformance.sh" };
+    if options.suite.as_deref() != Some("service") {
+        let suite = options.suite.as_deref().unwrap_or("conformance");
+        let script = if options.script.is_some() { "script" } else { suite };
         let start = format!(
-            r#"SCRIPT={script} init=/bin/sh -- -c "mount -t devtmpfs dev /dev; {MOUNT_PAYLOAD}; . /mnt/boot.sh""#
+            r#"SCRIPT={script}.sh init=/bin/sh -- -c "mount -t devtmpfs dev /dev; {MOUNT_PAYLOAD}; . /mnt/boot.sh""#
         );
         thread::scope(|scope| {
             let booted: Vec<_> =
@@ -129,6 +131,9 @@ fn build_payload(options: &Options, with_package: bool) -> Result<PathBuf> {
     fs::write(folder.join("filter"), options.filter.join(" "))?;
     if let Some(script) = &options.script {
         fs::copy(script, folder.join("script.sh"))?;
+    }
+    if options.suite.as_deref() == Some("bench") {
+        fs::copy(bench::binary()?, folder.join("lab-bench"))?;
     }
     if with_package {
         fs::copy(package::debian()?, folder.join("taint-agent.deb"))?;

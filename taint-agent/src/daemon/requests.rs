@@ -21,7 +21,13 @@ impl Daemon {
         let place = self.locate(peer)?;
         let report = |running: Running| self.catch_up(&running).map(|()| running.session.report());
         Ok(match request {
-            Request::Describe => to_value(self.describe(&place)),
+            Request::Describe => {
+                // `run` asks this just before it starts a session.
+                if let (Ok(kernel), Place::Outside) = (self.kernel.clone(), &place) {
+                    self.runtime.spawn_blocking(move || kernel.parent.prepare_for_move());
+                }
+                to_value(self.describe(&place))
+            }
             Request::Start(start) => {
                 ensure!(matches!(place, Place::Outside), "a session cannot start another");
                 to_value(self.start_for(peer, *start)?)

@@ -167,6 +167,8 @@ async fn keep_house(daemon: &Arc<Daemon>, connections: &Arc<()>) {
             last_busy = Instant::now();
         } else if released && daemon.on_demand {
             return;
+        } else if released {
+            system::memory::give_back();
         }
     }
 }

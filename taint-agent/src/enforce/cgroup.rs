@@ -84,6 +84,14 @@ impl Cgroup {
         }
     }
 
+    /// The first move between cgroups in a while waits for an RCU grace period. This one, which
+    /// changes nothing, gets that under way.
+    pub fn prepare_for_move(&self) -> Result<()> {
+        let own = Process(std::process::id());
+        let root = self.0.parent().context("no parent")?;
+        Self(root.join(own.cgroup()?.strip_prefix("/")?)).add(own)
+    }
+
     pub fn processes(&self) -> Vec<Process> {
         let mut processes = parse_ids(&fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default());
         processes.extend(self.children().iter().flat_map(Self::processes));

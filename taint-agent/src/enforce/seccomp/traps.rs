@@ -43,8 +43,8 @@ impl Traps {
     /// With `keeps_sockets`, the supervisor makes every socket, because it cannot borrow one later.
     pub fn new(scope: Scope, keeps_sockets: bool) -> Self {
         let mut traps = Self::default();
-        traps.blind_spots();
         traps.files(scope);
+        traps.blind_spots();
         traps.sockets(scope, keeps_sockets);
         traps.processes();
         traps
@@ -87,6 +87,8 @@ impl Traps {
         if scope == Scope::Everything {
             self.rule(number, &[NoBit(flags, NO_CONTENT)], Action::Notify);
         }
+        // So that a plain open does not run through all the other rules.
+        self.rule(number, &[], Action::Allow);
         self.handlers.insert(number as u32, (open::openat, sources.to_vec()));
     }
 

@@ -228,15 +228,16 @@ pub fn cold_launch(arena: &Arena) {
 }
 
 pub fn memory(arena: &Arena) {
-    heading("The daemon's resident memory", ["MB"]);
+    heading("The daemon's resident memory", ["in all", "its own heap"]);
     let lab = &arena.lab;
     lab.start_daemon();
     let print = |title: &str| {
         let status = fs::read_to_string(format!("/proc/{}/status", lab.daemon_pid())).unwrap();
-        let kilobytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse::<f64>().ok());
-        println!("| {title} | {:.1} |", kilobytes.unwrap() / 1000.0);
+        let [all, heap] = ["VmRSS:", "RssAnon:"].map(|name| {
+            let kilobytes = status.split(name).nth(1).unwrap().split_whitespace().next().unwrap();
+            kilobytes.parse::<f64>().unwrap() / 1000.0
+        });
+        println!("| {title} | {all:.1} MB | {heap:.1} MB |");
     };
     sleep(COOLING);
     print("idle");

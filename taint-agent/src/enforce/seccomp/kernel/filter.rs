@@ -27,6 +27,7 @@ pub enum Test {
 
 #[derive(Clone, Copy)]
 pub enum Action {
+    Allow,
     Notify,
     Fail(Errno),
     /// Return 0 without doing it.
@@ -62,6 +63,7 @@ fn finish(k: u32) -> sock_filter {
 /// Built back to front, so that each failed test knows how far it has to jump.
 fn block(rule: &Rule) -> Vec<sock_filter> {
     let mut code = vec![finish(match rule.action {
+        Action::Allow => libc::SECCOMP_RET_ALLOW,
         Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
         Action::Fail(errno) => libc::SECCOMP_RET_ERRNO | errno.raw_os_error() as u32,
         Action::Ignore => libc::SECCOMP_RET_ERRNO,

@@ -1,0 +1,2 @@
+# Under emulation only the ratios mean anything.
+lab-bench $(cat /mnt/filter)
