@@ -18,6 +18,7 @@ pub fn run(options: &Options) -> Result<()> {
     // Every session explains its refusals there, which would bury the tables.
     let log = root().join("target/eval.log");
     let mut eval = cargo_as_root("test")?;
+    eval.env("LAB_PRODUCT", crate::package::release_binary()?);
     eval.args(["--example", "eval", "--"]).args(&options.filter).stderr(File::create(&log)?);
     ensure!(eval.status()?.success(), "the evaluation failed; its sessions' output is in {}", log.display());
     Ok(())

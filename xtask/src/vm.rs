@@ -63,17 +63,14 @@ pub fn run(options: &Options) -> Result<()> {
         .iter()
         .filter(|guest| options.kernel.as_deref().is_none_or(|wanted| wanted == guest.kernel))
         .collect();
+    let mut boots = Vec::new();
     if options.suite.as_deref() != Some("service") {
         let suite = options.suite.as_deref().unwrap_or("conformance");
         let script = if options.script.is_some() { "script" } else { suite };
         let start = format!(
             r#"SCRIPT={script}.sh init=/bin/sh -- -c "mount -t devtmpfs dev /dev; {MOUNT_PAYLOAD}; . /mnt/boot.sh""#
         );
-        thread::scope(|scope| {
-            let booted: Vec<_> =
-                guests.iter().map(|guest| scope.spawn(|| guest.boot(&payload, &start))).collect();
-            booted.into_iter().try_for_each(|guest| guest.join().expect("no panic"))
-        })?;
+        boots.extend(guests.iter().map(|&guest| (guest, start.clone())));
     }
     if has_service {
         let quiet = "systemd.show_status=0 systemd.mask=serial-getty@ttyS0.service";
@@ -82,9 +79,13 @@ pub fn run(options: &Options) -> Result<()> {
         let start = format!(
             r#"{quiet} {then} systemd.run="/bin/sh -c '{MOUNT_PAYLOAD}; sh /mnt/service.sh >/dev/ttyS0 2>&1'""#
         );
-        guests.last().context("no guest")?.boot(&payload, &start)?;
+        boots.push((guests.last().context("no guest")?, start));
     }
-    Ok(())
+    thread::scope(|scope| {
+        let booted: Vec<_> =
+            boots.iter().map(|(guest, start)| scope.spawn(|| guest.boot(&payload, start))).collect();
+        booted.into_iter().try_for_each(|guest| guest.join().expect("no panic"))
+    })
 }
 
 fn build_image() -> Result<()> {

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_buf};
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::tcp::ReadHalf;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
+use super::valve::Valve;
 use super::{Caller, Identify, http, resolve, tls};
 use crate::enforce::refusal::Target;
 
@@ -55,6 +56,7 @@ pub async fn serve(listener: TcpListener, identify: Identify) {
 
 async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     let mut narrowing = caller.session.narrowing();
+    let times_narrowed = *narrowing.borrow_and_update();
     ensure!(caller.session.gateway_connections() <= MOST_CONNECTIONS_A_SESSION, "too many connections");
     client.set_nodelay(true)?;
     let (reader, mut to_client) = client.split();
@@ -70,7 +72,8 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     let host = opening.as_ref().and_then(Opening::host).map(str::to_owned);
     let (host, mut server) = connect(caller, host).await?;
     server.set_nodelay(true)?;
-    let (reader, mut to_server) = server.split();
+    let (reader, to_server) = server.split();
+    let mut to_server = Valve::new(to_server, caller, &host, times_narrowed);
     let upload = async {
         let opening = match opening {
             Some(opening) => opening,
@@ -86,12 +89,7 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     let revoked = async {
         while narrowing.changed().await.is_ok() {
             let host = host.clone();
-            if !caller
-                .blocking(move |caller| {
-                    caller.session.may_reach(caller.role, &host, Some(caller.wanted.port()))
-                })
-                .await?
-            {
+            if !caller.blocking(move |caller| caller.still_reaches(&host)).await? {
                 break;
             }
         }
@@ -169,7 +167,7 @@ async fn send(
     caller: &Caller,
     opening: Opening,
     client: &mut Client<'_>,
-    server: &mut WriteHalf<'_>,
+    server: &mut Valve<'_>,
 ) -> Result<()> {
     match opening {
         Opening::Tls { hello, .. } => server.write_all(&hello).await?,
@@ -187,7 +185,7 @@ async fn send(
 }
 
 /// A request that trickles in must not pass for another protocol. It is cut before its Host header.
-async fn send_first_line(caller: &Caller, client: &mut Client<'_>, server: &mut WriteHalf<'_>) -> Result<()> {
+async fn send_first_line(caller: &Caller, client: &mut Client<'_>, server: &mut Valve<'_>) -> Result<()> {
     const LONGEST_LINE: usize = 64 << 10;
     let mut seen = Vec::new();
     while seen.len() < LONGEST_LINE && !seen.trim_ascii_start().iter().any(|byte| b"\n\0".contains(byte)) {

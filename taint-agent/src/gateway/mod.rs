@@ -8,6 +8,7 @@ mod http;
 mod properties;
 mod resolver;
 mod tls;
+mod valve;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
@@ -71,6 +72,10 @@ pub fn resolve(session: &Session, role: Role, name: &str) -> Result<Vec<IpAddr>>
 }
 
 impl Caller {
+    fn still_reaches(&self, host: &str) -> bool {
+        self.session.may_reach(self.role, host, Some(self.wanted.port()))
+    }
+
     /// Runs work that takes the session's lock away from the threads that move bytes.
     async fn blocking<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> Result<T> {
         let caller = self.clone();

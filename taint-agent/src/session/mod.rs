@@ -52,7 +52,7 @@ pub struct Session {
     progress: Mutex<Progress>,
     /// Set once the names that the session starts out with have been looked up, or given up on.
     names_ready: OnceLock<()>,
-    narrowed: watch::Sender<()>,
+    narrowed: watch::Sender<u64>,
 }
 
 #[derive(Default)]
@@ -91,7 +91,7 @@ impl Session {
         origin
             .user
             .with_rights(|| progress.ledger.kept.iter().for_each(|path| progress.redactor.learn_file(path)));
-        let (progress, narrowed) = (Mutex::new(progress), watch::Sender::new(()));
+        let (progress, narrowed) = (Mutex::new(progress), watch::Sender::new(0));
         Arc::new(Self {
             origin,
             policy,
@@ -154,7 +154,7 @@ impl Session {
         }
         let narrowed = progress.enforced.take().is_none_or(|before| rules.narrows(&before));
         if narrowed {
-            self.narrowed.send_replace(());
+            self.narrowed.send_modify(|times| *times += 1);
         }
         let results: Vec<_> =
             progress.enforcers.iter().map(|enforcer| enforcer.apply(&rules, narrowed)).collect();
@@ -195,7 +195,7 @@ impl Session {
         self.log_repeats(progress, true);
         progress.ended = Some(Time::now());
         progress.enforcers.clear();
-        self.narrowed.send_replace(());
+        self.narrowed.send_modify(|times| *times += 1);
         if let Err(error) = self.services.store.finish(&self.report_of(progress), &progress.ledger) {
             tracing::error!("session {}: {error:#}", self.id());
         }

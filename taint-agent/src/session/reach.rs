@@ -218,8 +218,12 @@ impl Session {
     }
 
     /// Changes whenever a connection through the gateway may have lost its right to go on.
-    pub fn narrowing(&self) -> watch::Receiver<()> {
+    pub fn narrowing(&self) -> watch::Receiver<u64> {
         self.narrowed.subscribe()
+    }
+
+    pub fn times_narrowed(&self) -> u64 {
+        *self.narrowed.borrow()
     }
 
     pub fn gateway_connections(&self) -> usize {
@@ -247,7 +251,7 @@ impl Session {
         if ended == 0 {
             return Ok(());
         }
-        self.narrowed.send_replace(());
+        self.narrowed.send_modify(|times| *times += 1);
         self.enforce(progress)
     }
 }

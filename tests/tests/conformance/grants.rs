@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use taint_lab::step::Step;
 use taint_lab::*;
 
 use crate::listeners::visit;
@@ -127,6 +128,27 @@ fn a_policy_can_grant_for_certain_labels_only() {
     shell.label("private");
     assert_cut(shell.send(socket, "after"));
     assert_refused(shell.connect(server.address));
+}
+
+#[test]
+fn a_label_closes_the_gateway_before_it_is_acknowledged() {
+    let lab = Lab::new();
+    lab.write(
+        "~/.config/taint-agent/policy.toml",
+        "[[allow]]\nto = \"db.lab.test\"\nonly_labels = \"untrusted\"\n",
+    );
+    let (server, shell) =
+        (lab.tcp((WEB, 4000)), lab.session(&["--preset", "strict", "--label", "untrusted"]));
+    let daemon = shell.connect(lab.socket().as_str()).unwrap();
+    for round in 0..crate::repetitions(40) {
+        let socket = crate::open(&shell, "db.lab.test:4000", format!("round {round}\n")).unwrap();
+        server.expect(&format!("round {round}"));
+        let label = Step::Send(daemon, "{\"v\":1,\"op\":\"label\",\"labels\":[\"private\"]}\n".into());
+        let steps = vec![label, Step::Receive(daemon), Step::Send(socket, "late".into())];
+        shell.step::<Vec<step::Done>>(Step::Sequence(steps)).unwrap();
+        lab.taint(&["clear", "private", "--yes"]).success();
+    }
+    server.expect_no("late");
 }
 
 #[test]
