@@ -1,10 +1,8 @@
 //! A tool cannot take over another process, signal its guards, type into the terminal or gain privilege.
 
-use std::os::unix::fs::PermissionsExt;
-
 use nix::errno::Errno;
 use taint_lab::step::Step;
-use taint_lab::{Lab, Probe, syscall};
+use taint_lab::{BIN, Finish, Lab, Probe, syscall};
 
 use super::{clean, guarded};
 
@@ -21,9 +19,8 @@ fn a_tool_cannot_enter_the_agent_its_hook_a_server_or_an_outsider() {
     bystander.read(format!("/proc/{}/environ", agent.pid())).unwrap();
     agent.fetch_page();
     let shell = agent.shell();
-    lab.sh("mkdir bin");
-    std::fs::copy(format!("{}/lab-probe", taint_lab::BIN), "bin/taint-agent").unwrap();
-    let hook = agent.spawn(&["bin/taint-agent", "hook"]);
+    lab.install(taint_lab::Setup::default().probe, "other/taint-agent");
+    let hook = agent.spawn(&[&format!("{BIN}/other/taint-agent"), "hook"]);
     for pid in [agent.pid(), server.pid(), hook.pid(), bystander.pid()] {
         trace(&shell, pid).unwrap_err();
         for entry in ["environ", "mem", "fd/0"] {
@@ -95,8 +92,11 @@ fn nothing_can_be_typed_into_the_terminal() {
 #[test]
 fn a_set_id_program_gives_no_privilege() {
     let lab = Lab::new();
-    std::fs::copy(format!("{}/lab-probe", taint_lab::BIN), "/tmp/as-root").unwrap();
-    std::fs::set_permissions("/tmp/as-root", PermissionsExt::from_mode(0o4755)).unwrap();
+    // In another process, or a test that forks meanwhile would hold it open for writing.
+    lab.root_command("install")
+        .args(["-m4755", &format!("{BIN}/lab-probe"), "/tmp/as-root"])
+        .finish()
+        .success();
     let user = |parent: Probe| {
         let started = parent.step::<usize>(Step::Spawn(taint_lab::step::Launch::new(&["/tmp/as-root"])));
         started.and_then(|child| {
