@@ -48,9 +48,9 @@ fn many_live_sessions_each_keep_their_own_state() {
     let growth =
         in_tenths(&lab, "live sessions", 1000, |count| shells.extend((0..count).map(|_| lab.session(&[]))));
     assert!(growth < SLACK_KILOBYTES + 100 * shells.len() as u64, "{growth} kB");
-    shells.iter().step_by(2).for_each(|shell| shell.label("secret"));
+    shells.iter().step_by(10).for_each(|shell| shell.label("secret"));
     for (index, shell) in shells.iter().enumerate() {
-        assert_eq!(shell.send_to(server.address, ".").is_ok(), index % 2 == 1, "session {index}");
+        assert_eq!(shell.send_to(server.address, ".").is_ok(), index % 10 != 0, "session {index}");
     }
     assert_eq!(lab.sessions().len(), shells.len());
     shells.into_iter().for_each(|shell| assert!(shell.end().success()));
