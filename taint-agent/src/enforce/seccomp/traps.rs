@@ -19,10 +19,12 @@ type Handler = fn(&Call) -> Outcome;
 #[derive(Clone, Copy)]
 enum Source {
     Arg(usize),
+    #[cfg(target_arch = "x86_64")]
     Fixed(i32),
 }
-use Source::{Arg, Fixed};
+use Source::*;
 
+#[cfg(target_arch = "x86_64")]
 const HERE: Source = Fixed(AT_FDCWD);
 const WRITES: u32 = (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC) as u32;
 const NO_CONTENT: u32 = (O_PATH | O_DIRECTORY) as u32;
@@ -223,6 +225,7 @@ impl Traps {
             let given = call.args;
             call.args = std::array::from_fn(|index| match sources.get(index) {
                 Some(&Arg(index)) => given[index],
+                #[cfg(target_arch = "x86_64")]
                 Some(&Fixed(value)) => value as u64,
                 None => 0,
             });
