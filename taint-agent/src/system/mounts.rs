@@ -30,7 +30,7 @@ impl Mount {
     }
 
     /// From bytes: a process chooses these names, and they need not be UTF-8.
-    fn parse(line: &[u8]) -> Option<Self> {
+    pub fn parse(line: &[u8]) -> Option<Self> {
         let words: Vec<&[u8]> = line.split(|&byte| byte == b' ').collect();
         let text = |at: usize| str::from_utf8(words.get(at)?).ok();
         let (major, minor) = text(2)?.split_once(':')?;

@@ -138,3 +138,6 @@ fn closed(doors: &PlacedDoors, path: &Path) -> u64 {
     }
     bits
 }
+
+#[cfg(test)]
+mod tests;

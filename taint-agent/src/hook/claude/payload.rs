@@ -94,6 +94,11 @@ mod tests {
 
     const CALL: &str = r#"{"hook_event_name":"PreToolUse","tool_name":"WebFetch","tool_use_id":"1",
         "tool_input":{"url":"http://a.test:80/x","prompt":"é \ud83d\ude00"},"cwd":"/"}"#;
+    const OTHER_CALLS: [&str; 3] = [
+        r#"{"hook_event_name":"PreToolUse","tool_name":"apply_patch","tool_input":{"command":"*** Add File: é"}}"#,
+        r#"{"hook_event_name":"BeforeTool","tool_name":"web_fetch","tool_input":{"prompt":"https://a.test/é"}}"#,
+        r#"{"hook_event_name":"BeforeTool","tool_name":"mcp_a_b","tool_input":{},"mcp_context":{"server_name":"a","tool_name":"b"}}"#,
+    ];
     const TOKENS: &[&[u8]] = &[b"\\ud83d", b"\\", b"\"", b"null", b"[", b"\xff", b"@", b"://", b"1e999"];
 
     proptest! {
@@ -110,6 +115,20 @@ mod tests {
                 Ok(other) => prop_assert!(!names_tool, "a call was taken for {other:?}"),
                 Err(_) => {}
             }
+        }
+
+        #[test]
+        fn no_agents_adapter_takes_a_damaged_call_for_something_else(
+            bytes in mutated(proptest::sample::select(&OTHER_CALLS[..]).prop_map(Vec::from), TOKENS),
+        ) {
+            let Ok(payload) = parse_json(&bytes) else { return Ok(()) };
+            let agent = match payload["hook_event_name"].as_str() {
+                Some("PreToolUse") => Agent::Codex,
+                Some("BeforeTool") => Agent::Gemini,
+                _ => return Ok(()),
+            };
+            let event = agent.parse(payload).map(|report| report.event);
+            prop_assert!(matches!(event, Ok(Event::BeforeTool { .. }) | Err(_)), "{event:?}");
         }
 
         #[test]
