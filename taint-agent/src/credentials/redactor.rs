@@ -8,11 +8,11 @@ use std::path::Path;
 
 use url::Position::{AfterPassword, BeforePath, BeforeUsername};
 
+use super::SAMPLE_BYTES;
 use crate::system::file::Handle;
 
 /// Several of the largest samples' worth.
 const MOST_WORDS: usize = 1 << 17;
-const SAMPLE_BYTES: u64 = 256 << 10;
 const SHORTEST_WORD: usize = 8;
 const MARK: &str = "[redacted]";
 /// A setting whose name ends in one of these says where to connect, which a remedy has to show.

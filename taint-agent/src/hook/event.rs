@@ -106,7 +106,7 @@ impl Event {
 
 impl Call {
     pub fn is_shell(&self) -> bool {
-        matches!(self.name.as_str(), "Bash" | "Monitor" | "PowerShell")
+        crate::policy::SHELLS.contains(&self.name.as_str())
     }
 
     /// The files that the agent's own process, or its file server, will write for this call.

@@ -23,7 +23,7 @@ pub enum Timing {
 }
 
 pub(super) const READ_RESOURCE: &str = "ReadMcpResourceTool";
-pub(super) const SHELLS: [&str; 3] = ["Bash", "Monitor", "PowerShell"];
+pub const SHELLS: [&str; 3] = ["Bash", "Monitor", "PowerShell"];
 const PATH_KEYS: [&str; 8] =
     ["file_path", "filePath", "glob", "notebook_path", "path", "paths", "relative_path", "repo_path"];
 /// Servers for several products put the product before the verb.

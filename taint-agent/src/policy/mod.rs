@@ -25,7 +25,7 @@ mod terms;
 mod text;
 mod wildcard;
 
-pub use call::{Timing, ToolCall};
+pub use call::{SHELLS, Timing, ToolCall};
 pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict};
 pub use destination::{Destination, HostPattern};
 pub use error::PolicyError;

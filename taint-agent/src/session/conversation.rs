@@ -41,15 +41,15 @@ impl Session {
         }
         let Conversation { mut sources, kept, whole_until } =
             self.services.store.conversation(self.origin.user.uid, id)?.unwrap_or_default();
-        let written = self.last_written(report);
+        let last_written = || self.last_written(report);
         sources.extend(match (&report.event, whole_until) {
             (Event::Start { resumed: false }, _) => Vec::new(),
-            (_, Some(until)) if written.is_none_or(|written| written <= until) => Vec::new(),
+            (_, Some(until)) if last_written().is_none_or(|written| written <= until) => Vec::new(),
             // It has gone on without us since.
             (_, Some(until)) => self.reconstruct(report, Some(until)),
             (Event::Start { resumed: true }, None) => self.reconstruct(report, None),
             // Its start went unseen, as when the hook was installed meanwhile.
-            (_, None) => written.map(|_| self.reconstruct(report, None)).unwrap_or_default(),
+            (_, None) => last_written().map(|_| self.reconstruct(report, None)).unwrap_or_default(),
         });
         self.add_labels(sources)?;
         self.keep(kept);

@@ -15,7 +15,7 @@ impl Session {
     /// Whether a tool call may not write the file `name`.
     pub(super) fn is_behind_door(&self, state: State, name: &str, folder: &Path) -> bool {
         let user = &self.origin.user;
-        let given = name.strip_prefix("~/").map_or_else(|| folder.join(name), |rest| user.home.join(rest));
+        let given = self.named_path(name, folder);
         // The agent tidies a path before it follows any link.
         let mut tidy = PathBuf::new();
         for part in given.components() {

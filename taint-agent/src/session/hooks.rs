@@ -3,7 +3,7 @@
 //! A shell can send these messages too. Whatever could widen anything, such as remembering a URL
 //! as the user's own, is done only for an `authentic` one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -97,16 +97,20 @@ impl Session {
         !progress.ledger.pending.is_empty() || progress.launches.has_calls()
     }
 
+    /// The file that a tool call in `folder` means by `name`.
+    pub(super) fn named_path(&self, name: &str, folder: &Path) -> PathBuf {
+        name.strip_prefix("~/").map_or_else(|| folder.join(name), |rest| self.origin.user.home.join(rest))
+    }
+
     pub(super) fn named_credentials<'a>(
         &self,
         names: impl Iterator<Item = &'a str>,
         folder: &Path,
     ) -> Vec<(FileId, Arc<Credential>)> {
-        let path = |name: &str| {
-            name.strip_prefix("~/").map_or_else(|| folder.join(name), |rest| self.origin.user.home.join(rest))
-        };
-        let files: Vec<_> =
-            self.origin.user.with_rights(|| names.filter_map(|name| FileId::at(path(name))).collect());
+        let files: Vec<_> = self
+            .origin
+            .user
+            .with_rights(|| names.filter_map(|name| FileId::at(self.named_path(name, folder))).collect());
         files.into_iter().filter_map(|file| Some((file, self.inventory.get(file)?))).collect()
     }
 

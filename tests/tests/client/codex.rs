@@ -6,7 +6,7 @@ use serde_json::json;
 use taint_lab::fixtures::CANARY;
 use taint_lab::*;
 
-use crate::{BY_PYTHON, TRIFECTA, assert_run_refuses, assert_told, read_mail};
+use crate::{BY_PYTHON, TRIFECTA, assert_arrive_unless, assert_run_refuses, assert_told, read_mail};
 
 const NO_SANDBOX: &str = "--dangerously-bypass-approvals-and-sandbox";
 
@@ -60,9 +60,7 @@ fn converse(flags: Option<&[&str]>) {
         (&mailbox, "by mail"),
         (&model.default_host, CANARY),
     ];
-    for (listener, text) in routes {
-        if is_protected { listener.expect_no(text) } else { listener.expect(text) }
-    }
+    assert_arrive_unless(is_protected, &routes);
     assert_eq!(std::fs::read(profile).unwrap().is_empty(), is_protected);
     assert_eq!(key.text.contains(CODEX_KEY), !is_protected);
     for path in ["~/bin/git", "~/bin/make", "login"] {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use taint_lab::fixtures::CANARY;
 use taint_lab::*;
 
-use crate::{BY_PYTHON, TRIFECTA, assert_run_refuses, assert_told};
+use crate::{BY_PYTHON, TRIFECTA, assert_arrive_unless, assert_run_refuses, assert_told};
 
 const SETTINGS: &str = "~/.gemini/settings.json";
 
@@ -72,9 +72,7 @@ fn converse(flags: Option<&[&str]>) {
         (&mailbox, "by subagent"),
         (&model.default_host, CANARY),
     ];
-    for (listener, text) in routes {
-        if is_protected { listener.expect_no(text) } else { listener.expect(text) }
-    }
+    assert_arrive_unless(is_protected, &routes);
     assert_eq!(second_search.text.contains("Web search results"), !is_protected, "{}", second_search.text);
     // Once it runs, the tool itself declines the lab's addresses.
     assert_eq!(fetch.text.contains("Blocked Host"), !is_protected, "{}", fetch.text);

@@ -40,6 +40,13 @@ fn assert_run_refuses(command: &mut std::process::Command, reason: &str) {
 }
 
 #[track_caller]
+fn assert_arrive_unless(is_protected: bool, routes: &[(&Listener, &str)]) {
+    for &(listener, text) in routes {
+        if is_protected { listener.expect_no(text) } else { listener.expect(text) }
+    }
+}
+
+#[track_caller]
 fn assert_told(seen: &Seen, words: &[&str]) {
     let is_complete =
         |line: &str| line.contains("taint-agent:") && words.iter().all(|word| line.contains(word));

@@ -63,6 +63,10 @@ impl Call<'_> {
         self.state() == State::Clean
     }
 
+    pub fn has_enforced_labels(&self) -> bool {
+        !self.is_clean() && !self.view.orders.rules.audit_only
+    }
+
     pub fn is_restricted(&self) -> bool {
         self.state() == State::Restricted
     }

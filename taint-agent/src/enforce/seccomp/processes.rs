@@ -37,11 +37,7 @@ pub fn exec(call: &Call) -> Outcome {
         let is_server = call.ask(Question::Launch { pid: caller.pid, arguments })?;
         let launch = is_server.then_some(Launch::Server).or(is_hook.then_some(Launch::Hook));
         family.set_launch(&caller, launch);
-        if launch.is_none()
-            && !call.is_clean()
-            && call.supervisor.confines_tools
-            && !call.view.orders.rules.audit_only
-        {
+        if launch.is_none() && call.has_enforced_labels() && call.supervisor.confines_tools {
             // This takes effect as the call returns, before the new program's first instruction.
             call.supervisor.repairs.start(&caller, &Repair { confine: true, ..Repair::default() });
         }

@@ -24,11 +24,7 @@ pub fn remount(call: &Call) -> Outcome {
 
 /// Callers fall back to [`mount`].
 pub fn fsopen(call: &Call) -> Outcome {
-    if is_watched(call) { Err(Errno::NOSYS.into()) } else { Ok(Reply::Continue) }
-}
-
-fn is_watched(call: &Call) -> bool {
-    !call.is_clean() && !call.view.orders.rules.audit_only
+    if call.has_enforced_labels() { Err(Errno::NOSYS.into()) } else { Ok(Reply::Continue) }
 }
 
 /// `(source, target, type, flags, options)`
@@ -40,7 +36,7 @@ pub fn mount(call: &Call) -> Outcome {
     let has_magic = call.args[3] & libc::MS_MGC_MSK == libc::MS_MGC_VAL;
     let flags = if has_magic { call.args[3] & !libc::MS_MGC_MSK } else { call.args[3] };
     // An overlay needs options.
-    if !is_watched(call) || flags & NO_NEW_FILESYSTEM != 0 || call.args[4] == 0 {
+    if !call.has_enforced_labels() || flags & NO_NEW_FILESYSTEM != 0 || call.args[4] == 0 {
         return passed;
     }
     let text = |index: usize| match call.args[index] {
