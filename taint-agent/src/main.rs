@@ -1,3 +1,10 @@
+//! The `taint-agent` binary: the command line, and the daemon that it can start.
+//!
+//! docs/architecture.md says how it uses the crates in `crates/`.
+
+mod cli;
+mod daemon;
+
 fn main() -> std::process::ExitCode {
-    taint_agent::cli::main()
+    cli::main()
 }

@@ -1,6 +1,7 @@
 //! Keys and values of the maps that the security programs use.
 
 use bytemuck::{Pod, Zeroable};
+use taint_rules::Role;
 
 /// Longer names are cut, so they match by their start.
 pub const NAME_BYTES: usize = 64;
@@ -51,7 +52,7 @@ impl Door {
     pub const ADDS: u64 = 1;
     pub const HAS_ANY_NAME: u64 = 1 << 1;
 
-    pub const fn bit(change: u32, role: u16, is_restricted: bool) -> u64 {
+    pub const fn bit(change: u32, role: Role, is_restricted: bool) -> u64 {
         1 << ((change + 8 * is_restricted as u32 + 16 * role as u32) & 63)
     }
 }
@@ -111,21 +112,4 @@ impl Answer {
     pub const NO: u32 = 2;
     /// Never asked: the socket is connected to the session's own listener.
     pub const OWN: u32 = 3;
-}
-
-/// `NAMES`: a Bloom filter of how credentials' names start and end. It only decides whether to ask.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct NameFilter(pub [u64; 4096]);
-
-impl NameFilter {
-    /// How many bytes of a start or an end are looked at.
-    pub const LENGTHS: [usize; 3] = [3, 5, 8];
-
-    /// The word and bit for the lowest `length` bytes of `text`. An end is given backwards.
-    pub const fn place(text: u64, length: usize, is_end: bool) -> (usize, u64) {
-        let part = text & (u64::MAX >> (64 - 8 * length));
-        let hash = (part ^ (is_end as u64) << 63).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 46;
-        (hash as usize >> 6, 1 << (hash & 63))
-    }
 }

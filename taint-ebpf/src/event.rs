@@ -1,9 +1,10 @@
 //! What the programs put in the `EVENTS` ring. Each record starts with a [`Header`].
 
 use bytemuck::{Pod, Zeroable};
+use taint_rules::address::Endpoint;
 
 use crate::door::Subject;
-use crate::table::{Actor, Endpoint};
+use crate::table::Actor;
 
 pub mod kind {
     /// [`super::Flow`]: a connect or a datagram was refused.
@@ -12,7 +13,7 @@ pub mod kind {
     pub const DROPPED: u32 = 2;
     /// [`super::Flow`]: the same for a connection that an outsider made to the session.
     pub const UNANSWERED: u32 = 3;
-    /// [`super::Flow`]: a tripwire restricted the session.
+    /// [`super::Flow`]: using a credential service restricted the session.
     pub const TRIPPED: u32 = 4;
     /// [`super::Text`]: the first exec of a child of the agent, with its arguments.
     pub const LAUNCHED: u32 = 5;

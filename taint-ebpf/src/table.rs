@@ -1,16 +1,8 @@
 //! Keys and values of the maps.
 
 use bytemuck::{Pod, Zeroable};
-
-/// An address and port. IPv4 is held in its IPv6-mapped form, so one table serves both families.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Endpoint {
-    /// Network byte order.
-    pub address: [u32; 4],
-    /// Host byte order.
-    pub port: u32,
-}
+use taint_rules::State;
+use taint_rules::address::Endpoint;
 
 /// `SESSIONS`: what the labels mean for one session. An entry is written before any process joins.
 #[repr(C)]
@@ -29,11 +21,24 @@ impl Session {
     pub const GUARDED: u32 = 1;
     pub const RESTRICTED: u32 = 1 << 1;
     pub const AUDIT_ONLY: u32 = 1 << 2;
-    /// `ROUTES` holds tripwires, and `TRIPPED` says whether one has restricted the session.
+    /// `ROUTES` holds credential services, and `TRIPPED` says whether using one has restricted the session.
     pub const TRIPWIRES: u32 = 1 << 3;
     /// Some of its sockets may hold refused bytes, which a later `clear` must not release.
     pub const ONCE_RESTRICTED: u32 = 1 << 4;
 
+    /// `ROUTES` holds credential services, and using one is refused.
+    pub const SERVICES_REFUSED: u32 = 1 << 5;
+
+    #[inline(always)]
+    pub const fn state(&self) -> State {
+        match (self.has(Self::RESTRICTED), self.has(Self::GUARDED)) {
+            (true, _) => State::Restricted,
+            (false, true) => State::Guarded,
+            (false, false) => State::Clean,
+        }
+    }
+
+    #[inline(always)]
     pub const fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
@@ -41,19 +46,18 @@ impl Session {
 
 /// The values of a `role` field.
 pub mod role {
-    pub const TOOL: u16 = 0;
-    pub const AGENT: u16 = 1;
-    pub const SERVER: u16 = 2;
+    use taint_rules::Role;
+
+    pub const TOOL: u16 = Role::Tool as u16;
+    pub const AGENT: u16 = Role::Agent as u16;
+    pub const SERVER: u16 = Role::Server as u16;
     /// A child of the agent that has not called exec yet. It has a tool's rights, but no tool may enter it.
     pub const FORKED: u16 = 3;
     /// The same after its first exec, until the daemon finds it a server or a tool. A hook stays so.
     pub const LAUNCHED: u16 = 4;
     /// A socket of the daemon's resolver or gateway.
     pub const RELAY: u16 = 5;
-    /// In a route: the session's listener on this port answers outsiders.
-    pub const LISTENER: u16 = 6;
-    /// In a route: reaching this address restricts the session.
-    pub const TRIPWIRE: u16 = 7;
+
     /// The daemon, its keeper or a `run`, none of which a session may signal.
     pub const ENFORCER: u16 = 8;
 }
@@ -99,7 +103,7 @@ impl Socket {
     pub const OUTBOUND: u32 = 1;
     /// TCP holds refused bytes for it, so it never sends again.
     pub const CONDEMNED: u32 = 1 << 1;
-    /// It set off a tripwire, and is the one connection that is let through.
+    /// It restricted the session by using a credential service, and is the one connection that is let through.
     pub const EXEMPT: u32 = 1 << 2;
 }
 
@@ -109,8 +113,8 @@ impl Socket {
 pub struct RouteKey {
     /// In halves, because the trie wants no padding after its 32-bit prefix length.
     pub session: [u32; 2],
-    pub role: u16,
-    /// 0 for any port.
+    /// A [`taint_rules::routes::List`], by its number.
+    pub list: u16,
     pub port: u16,
     pub address: [u32; 4],
 }
@@ -118,16 +122,10 @@ pub struct RouteKey {
 impl RouteKey {
     pub const BITS_BEFORE_ADDRESS: u32 = 96;
 
-    pub const fn new(session: u64, role: u16, port: u16, address: [u32; 4]) -> Self {
+    pub const fn new(session: u64, list: u16, port: u16, address: [u32; 4]) -> Self {
         let session = [session as u32, (session >> 32) as u32];
-        Self { session, role, port, address }
+        Self { session, list, port, address }
     }
-}
-
-/// The values of `ROUTES`.
-pub mod via {
-    pub const DIRECT: u32 = 1;
-    pub const GATEWAY: u32 = 2;
 }
 
 /// `CALLERS` key: the source of a packet that reaches the relay. The value is the sending

@@ -2,11 +2,10 @@
 //!
 //! Needs `qemu-system-x86_64`, `mmdebstrap` and `mke2fs`. The guests have no network.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 

@@ -1,23 +1,25 @@
 //! `taint-agent allow`
 
-use std::fs::{self, File};
+use std::fs::{
+    File, {self},
+};
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use taint_policy::{Destination, Inputs, Layer, LayerKind, Policy};
+use taint_reader::policy_files;
+use taint_session::notice::BULK_READ;
+use taint_system::process::own_environment;
+use taint_system::text::{list, quoted};
+use taint_system::time::Time;
+use taint_system::user::User;
+use taint_wire::client::Client;
+use taint_wire::protocol::{Description, Request, Status};
+use taint_wire::session::{Report, Tally};
 
 use super::{Choice, confirm, say};
-use crate::client::Client;
-use crate::config;
-use crate::policy::{Destination, Inputs, Layer, LayerKind, Policy};
-use crate::protocol::{Description, Request, Status};
-use crate::session::notice::BULK_READ;
-use crate::session::record::{Report, Tally};
-use crate::system::process::own_environment;
-use crate::system::user::User;
-use crate::text::{list, quoted};
-use crate::time::Time;
 
 /// Refusals this close together are taken for one command's.
 const SAME_COMMAND: Duration = Duration::from_secs(2);
@@ -96,7 +98,7 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     let project = if session.is_some() {
         grant(session)?
     } else {
-        let project = config::workspace(&std::env::current_dir()?, &home);
+        let project = policy_files::workspace(&std::env::current_dir()?, &home);
         for report in running.into_iter().filter(|report| report.workspace == project) {
             grant(Some(report.id))?;
         }
@@ -104,7 +106,7 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     };
     sudoer.as_ref().map(User::assume).transpose()?;
     remember(&home, &project, &destinations)?;
-    let policy = config::user_policy(&home);
+    let policy = taint_system::paths::user_policy(&home);
     say(format!("Later sessions in {} may use {names}: see {}.", quoted(project.display()), policy.display()))
 }
 
@@ -141,8 +143,8 @@ pub fn wishes(report: &Report) -> Vec<(&Tally, Destination)> {
 
 /// Appends to the user's policy, so that their comments and layout stay, unless that would break it.
 fn remember(home: &Path, project: &Path, destinations: &[Destination]) -> Result<()> {
-    let path = config::user_policy(home);
-    let mut layers = config::layers(home, project)?;
+    let path = taint_system::paths::user_policy(home);
+    let mut layers = policy_files::layers(home, project)?;
     let before = layers
         .extract_if(.., |layer| layer.kind == LayerKind::User)
         .next()

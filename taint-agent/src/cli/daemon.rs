@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use taint_system::descriptors;
+use taint_system::paths::{Paths, own_socket};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::prelude::*;
 
 use crate::daemon::service;
-use crate::paths::{Paths, own_socket};
-use crate::system::descriptors;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use taint_enforce::probe::Attempt;
+use taint_system::text::list;
 
 use super::scratch::{CREDENTIAL, Scratch};
 use super::{say, status};
-use crate::enforce::probe::Attempt;
-use crate::text::list;
 
 pub fn run(socket: Option<&Path>) -> Result<()> {
     let mut scratch = Scratch::start(socket, &["--preset", "trifecta"])?;

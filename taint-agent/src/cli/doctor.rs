@@ -7,13 +7,13 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use taint_enforce::probe::Attempt;
+use taint_wire::backend::{Backend, Mechanism};
+use taint_wire::protocol::{Description, Request};
+use taint_wire::session::Report;
 
 use super::scratch::{CREDENTIAL, Scratch};
 use super::{say, say_json};
-use crate::enforce::Mechanism;
-use crate::enforce::probe::Attempt;
-use crate::protocol::{Description, Request};
-use crate::session::record::Report;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -27,6 +27,7 @@ struct Findings {
     ok: bool,
     /// Why no session could be started.
     problem: Option<String>,
+    backend: Option<Backend>,
     planes: Vec<Plane>,
     notes: Vec<String>,
 }
@@ -45,6 +46,7 @@ pub fn run(options: &Options, socket: Option<&Path>) -> Result<ExitCode> {
     if options.json {
         say_json(&findings)?;
     } else {
+        findings.backend.iter().try_for_each(|backend| say(format!("      {:11}  {backend}", "backend")))?;
         for Plane { plane, mechanism, proven, detail } in &findings.planes {
             say(format!(
                 "{:4}  {plane:11}  {:17}  {detail}",
@@ -104,7 +106,15 @@ fn examine(socket: Option<&Path>) -> Result<Findings> {
                 .into(),
         );
     }
-    notes.extend(daemon.doors_problem.map(|problem| format!("security programs are not in use: {problem}")));
-    notes.extend(daemon.problem.map(|problem| format!("the kernel planes are not in use: {problem}")));
-    Ok(Findings { ok: planes.iter().all(|plane| plane.proven), problem: None, planes: planes.into(), notes })
+    notes.extend(daemon.doors_problem.map(|problem| format!("the ebpf backend is not available: {problem}")));
+    notes.extend(
+        daemon.problem.map(|problem| format!("the ebpf and hybrid backends are not available: {problem}")),
+    );
+    Ok(Findings {
+        ok: planes.iter().all(|plane| plane.proven),
+        problem: None,
+        backend: Some(mechanisms.backend()),
+        planes: planes.into(),
+        notes,
+    })
 }

@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-
-use crate::client::{Client, Refused};
-use crate::hook::claude::standby;
-use crate::hook::event::{Answer, Event, Report};
-use crate::hook::{Agent, parse_json};
-use crate::paths;
-use crate::protocol::Request;
-use crate::system::file::read_bounded;
+use taint_agents::claude::standby;
+use taint_agents::event::{Answer, Event, HookReport};
+use taint_agents::{Agent, parse_json};
+use taint_system::file::read_bounded;
+use taint_system::paths;
+use taint_wire::client::{Client, Refused};
+use taint_wire::protocol::Request;
 
 /// The exit status with which every known agent holds a tool call back.
 pub const BLOCK: u8 = 2;
@@ -34,7 +33,7 @@ pub fn run(&Options { agent, standby }: &Options, socket: Option<&Path>) -> Resu
     }
     let give_up = |_: &anyhow::Error| {
         // It may have been a tool's result, so the daemon adds what the running calls would have.
-        let report = Report {
+        let report = HookReport {
             agent,
             conversation: None,
             transcript: None,
@@ -57,7 +56,7 @@ pub fn run(&Options { agent, standby }: &Options, socket: Option<&Path>) -> Resu
     super::say(agent.render(&event_name, &answer))
 }
 
-fn read(agent: Agent) -> Result<(String, Report)> {
+fn read(agent: Agent) -> Result<(String, HookReport)> {
     let payload =
         parse_json(&read_bounded(std::io::stdin().lock(), LARGEST_PAYLOAD)?).context("it is not JSON")?;
     let event_name = payload

@@ -8,12 +8,14 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use taint_agents::{Wiring, claude};
+use taint_system::paths::{
+    SYSTEM_SOCKET, SYSTEM_STATE, {self},
+};
+use taint_wire::client::Client;
+use taint_wire::protocol::{Request, Status};
 
 use super::say;
-use crate::client::Client;
-use crate::hook::{Wiring, claude};
-use crate::paths::{self, SYSTEM_SOCKET, SYSTEM_STATE};
-use crate::protocol::{Request, Status};
 
 const OWN_COPY: &str = "/usr/local/bin/taint-agent";
 const RECEIPT: &str = "/var/lib/taint-agent/installed.json";

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Result;
+use taint_system::text::{list, quoted};
+use taint_wire::client::Client;
+use taint_wire::protocol::Request;
+use taint_wire::session::Report;
 
 use super::{Choice, confirm, say, status};
-use crate::client::Client;
-use crate::protocol::Request;
-use crate::session::record::Report;
-use crate::text::{list, quoted};
 
 #[derive(clap::Args)]
 pub struct LabelOptions {

@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
+use taint_system::text::plain;
+use taint_system::time::Time;
+use taint_wire::audit::{Entry, Filter, Page, Record, Verification};
+use taint_wire::client::Client;
+use taint_wire::protocol::Request;
 
 use super::{say, say_json};
-use crate::audit::record::{Entry, Record};
-use crate::audit::{Filter, Page, Verification};
-use crate::client::Client;
-use crate::protocol::Request;
-use crate::text::plain;
-use crate::time::Time;
 
 const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 

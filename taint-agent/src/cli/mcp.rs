@@ -3,10 +3,12 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use taint_mcp::{
+    PinFile, {self},
+};
+use taint_system::text;
 
 use super::{confirm, say};
-use crate::mcp::{self, PinFile};
-use crate::text;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
@@ -55,10 +57,14 @@ pub fn run(options: Options) -> Result<ExitCode> {
             let pinned = server.pins()?.read()?;
             // The model gets to see this, and a server's arguments may hold its credentials.
             let name = server.name.map(|name| format!(" --name {name}")).unwrap_or_default();
-            mcp::pass_through(&server.command, pinned, format!("taint-agent mcp pin{name} -- SERVER..."))
+            taint_mcp::pass_through(
+                &server.command,
+                pinned,
+                format!("taint-agent mcp pin{name} -- SERVER..."),
+            )
         }
         Some(Review::Diff(server)) => {
-            let changes = mcp::catalogue(&server.command)?.changes_since(&server.pins()?.read()?);
+            let changes = taint_mcp::catalogue(&server.command)?.changes_since(&server.pins()?.read()?);
             changes.lines().try_for_each(say)?;
             Ok(ExitCode::from(u8::from(!changes.is_empty())))
         }
@@ -68,7 +74,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
 fn pin(server: &Server, yes: bool) -> Result<()> {
     let file = server.pins()?;
-    let (pinned, current) = (file.read()?, mcp::catalogue(&server.command)?);
+    let (pinned, current) = (file.read()?, taint_mcp::catalogue(&server.command)?);
     current.changes_since(&pinned).lines().try_for_each(say)?;
     if current != pinned && file.path().exists() && !yes {
         confirm("Pin these changes?")?;

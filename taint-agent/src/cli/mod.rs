@@ -17,17 +17,19 @@ mod shell;
 mod status;
 mod top;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{
+    IsTerminal, Write, {self},
+};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
-
-use crate::enforce::{fanotify, probe};
-use crate::paths::{SHELL_NAME, SOCKET_VARIABLE};
-use crate::system::launch::OWN_FAILURE;
+use taint_enforce::probe;
+use taint_kernel::fanotify;
+use taint_system::launch::OWN_FAILURE;
+use taint_system::paths::{SHELL_NAME, SOCKET_VARIABLE};
 
 /// Keeps a coding agent that has read private data and strangers' text from leaking it
 #[derive(Parser)]
@@ -84,6 +86,8 @@ enum Command {
     Keeper { cgroup: String },
     #[command(hide = true)]
     Probe,
+    #[command(hide = true)]
+    Reader,
 }
 
 #[derive(clap::Args)]
@@ -148,6 +152,7 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         }
         Command::Keeper { cgroup } => fanotify::keeper::run(&cgroup),
         Command::Probe => probe::run(),
+        Command::Reader => taint_reader::serve(),
     }
     .map(|()| ExitCode::SUCCESS)
 }
@@ -170,7 +175,7 @@ impl std::fmt::Display for ReaderGone {
 }
 
 fn say_json(value: &impl Serialize) -> Result<()> {
-    say(crate::text::json(value)?)
+    say(taint_system::text::json(value)?)
 }
 
 fn confirm(question: &str) -> Result<()> {

@@ -6,16 +6,22 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use nix::unistd::getuid;
 use serde_json::Value;
+use taint_credentials::{
+    SAMPLE_BYTES, {self},
+};
+use taint_policy::{
+    Destination, Explanation, Inputs, Kind, Labels, LayerKind, Machine, Memory, Policy, Preset, ToolCall,
+    taintguard, {self},
+};
+use taint_reader::git::Repositories;
+use taint_reader::{Reader, policy_files};
+use taint_system::file::Handle;
+use taint_system::links::spellings;
+use taint_system::process::{Process, own_environment};
+use taint_system::text;
+use taint_system::user::User;
 
 use super::{say, say_json};
-use crate::credentials::{self, Repositories, SAMPLE_BYTES};
-use crate::policy::{
-    self, Destination, Explanation, Inputs, Kind, Labels, LayerKind, Machine, Memory, Policy, Preset,
-    ToolCall, taintguard,
-};
-use crate::system::file::Handle;
-use crate::system::links::spellings;
-use crate::{config, text};
 
 #[derive(clap::Subcommand)]
 pub enum PolicyCommand {
@@ -27,7 +33,7 @@ pub enum PolicyCommand {
         choice: Choice,
     },
     /// Show the rules that match a tool, path or destination, and the verdict
-    Explain(Box<Question>),
+    Explain(Box<Subject>),
     /// Print the JSON Schema of policy files, for editors
     Schema,
     /// Convert a TaintGuard policy and print it. What could not be carried goes to standard error
@@ -53,7 +59,7 @@ pub struct Choice {
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").required(true))]
-pub struct Question {
+pub struct Subject {
     /// A tool's name, such as WebFetch or mcp__gmail__send_message
     #[arg(long, group = "subject", value_name = "NAME")]
     tool: Option<String>,
@@ -82,10 +88,10 @@ pub fn run(command: PolicyCommand) -> Result<ExitCode> {
             choice.policy.extend(files);
             return check(&choice);
         }
-        PolicyCommand::Explain(question) => explain(&question)?,
-        PolicyCommand::Schema => say(format!("{:#}", policy::schema()))?,
+        PolicyCommand::Explain(subject) => explain(&subject)?,
+        PolicyCommand::Schema => say(format!("{:#}", taint_policy::schema()))?,
         PolicyCommand::Import { file } => {
-            let json = config::layer(LayerKind::Flag, &file)?.text;
+            let json = policy_files::layer(LayerKind::Flag, &file)?.text;
             let imported = taintguard::import(&json).with_context(|| text::plain(file.display()))?;
             say(imported.toml.trim_end())?;
             imported.notes.iter().for_each(|note| eprintln!("note: {note}"));
@@ -97,17 +103,18 @@ pub fn run(command: PolicyCommand) -> Result<ExitCode> {
 /// Prints the warnings, and returns how many there were.
 fn load(choice: &Choice) -> Result<(Inputs, Policy, usize)> {
     let home = std::env::home_dir().context("HOME is not set")?;
-    let workspace = config::workspace(&std::env::current_dir()?, &home);
-    let (mut layers, mut warnings) = config::layers_and_warnings(&home, &workspace)?;
+    let workspace = policy_files::workspace(&std::env::current_dir()?, &home);
+    let (mut layers, mut warnings) = policy_files::layers_and_warnings(&home, &workspace)?;
     let files = choice.policy.iter().map(|file| (LayerKind::Flag, file));
     for (kind, file) in files.chain(choice.task.iter().map(|file| (LayerKind::Task, file))) {
-        let layer = config::layer(kind, file)?;
+        let layer = policy_files::layer(kind, file)?;
         // A file that is a layer already is checked as that layer.
         if kind == LayerKind::Task || layers.iter().all(|other| other.path != layer.path) {
             layers.push(layer);
         }
     }
-    let inputs = Inputs { preset: choice.preset, home, workspace, layers, ..Inputs::default() };
+    let mut inputs = Inputs { preset: choice.preset, home, workspace, layers, ..Inputs::default() };
+    warnings.extend(Reader::new(&User::of(Process::own(), &own_environment())?).vet_policy(&mut inputs)?);
     let policy = Policy::compile(&inputs)?;
     warnings.extend_from_slice(policy.warnings());
     warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
@@ -128,23 +135,24 @@ fn check(choice: &Choice) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(warnings > 0)))
 }
 
-fn explain(question: &Question) -> Result<()> {
-    let (inputs, policy, _) = load(&question.choice)?;
-    let held: Labels = question.label.iter().map(|name| policy.label(name)).collect::<Result<_, _>>()?;
+fn explain(subject: &Subject) -> Result<()> {
+    let (inputs, policy, _) = load(&subject.choice)?;
+    let held_labels: Labels =
+        subject.label.iter().map(|name| policy.label(name)).collect::<Result<_, _>>()?;
     let machine = Machine { uid: getuid().as_raw(), spellings, credential };
-    let explanation: Explanation = if let Some(destination) = &question.destination {
-        policy.explain_destination(destination, &machine, &held)
-    } else if let Some(path) = &question.path {
+    let explanation: Explanation = if let Some(destination) = &subject.destination {
+        policy.explain_destination(destination, &machine, &held_labels)
+    } else if let Some(path) = &subject.path {
         let path = if path.starts_with("~") { path.clone() } else { std::path::absolute(path)? };
-        policy.explain_path(&path, &machine, &held)
+        policy.explain_path(&path, &machine, &held_labels)
     } else {
-        let input = question.input.clone().unwrap_or_else(|| serde_json::json!({}));
-        let name = question.tool.as_deref().unwrap_or_default();
+        let input = subject.input.clone().unwrap_or_else(|| serde_json::json!({}));
+        let name = subject.tool.as_deref().unwrap_or_default();
         let mut memory = Memory::default();
-        memory.saw_git_settings(&credentials::git_settings(&inputs.workspace).unwrap_or_default());
-        policy.explain_call(&ToolCall { name, input: &input }, &held, &memory)
+        memory.saw_git_settings(&taint_reader::git::git_settings(&inputs.workspace).unwrap_or_default());
+        policy.explain_call(&ToolCall { name, input: &input }, &held_labels, &memory)
     };
-    if question.json {
+    if subject.json {
         return say_json(&explanation);
     }
     say(format!("state: {} ({})", format!("{:?}", explanation.state).to_lowercase(), policy.preset()))?;
@@ -153,7 +161,7 @@ fn explain(question: &Question) -> Result<()> {
     Ok(())
 }
 
-/// A file that cannot be read is judged by its name.
+/// A file that is missing or cannot be read is judged by its name.
 fn credential(policy: &Policy, path: &Path) -> Option<Kind> {
     let candidate = policy.credentials().candidate(path)?;
     let content = Handle::new(path).ok().and_then(|file| file.read_start(SAMPLE_BYTES).ok());

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-
-use crate::session::notice::{BULK_READ, holdings};
-use crate::session::record::{Report, Tally};
-use crate::text::{self, list, plain, shell_word};
+use taint_session::notice::{BULK_READ, holdings};
+use taint_system::text::{
+    list, plain, shell_word, {self},
+};
+use taint_wire::session::{Report, Tally};
 
 /// The exit status for `--fail-on-refusal`, where the command itself succeeded.
 const REFUSED: u8 = 3;
@@ -86,7 +87,7 @@ impl Options {
 
 /// The session may have written to the file, removed it, or put another in its place.
 fn replace(path: &Path, mut file: File, content: &str) -> Result<()> {
-    use crate::system::file::FileId;
+    use taint_system::file::FileId;
     let metadata = file.metadata()?;
     if metadata.is_file() {
         anyhow::ensure!(

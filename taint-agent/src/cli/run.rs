@@ -1,28 +1,32 @@
 //! `taint-agent run`
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
+use std::io::{
+    IsTerminal, {self},
+};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
 use nix::poll::PollTimeout;
+use taint_agents::{Agent, Wiring, texts};
+use taint_policy::{Destination, Layer, LayerKind, Preset};
+use taint_reader::policy_files;
+use taint_seccomp::Supervision;
+use taint_system::landlock;
+use taint_system::launch::{Launched, Supervise, execute};
+use taint_system::paths::{
+    SOCKET_VARIABLE, {self},
+};
+use taint_system::process::{Environment, own_environment};
+use taint_system::user::User;
+use taint_wire::backend::{Mechanism, Scope};
+use taint_wire::client::{Client, Refused};
+use taint_wire::protocol::{Description, Request, Start, Started, UNWATCHABLE};
+use taint_wire::session::Report;
 
 use super::report;
-use crate::client::{Client, Refused};
-use crate::config;
-use crate::enforce::seccomp::Supervision;
-use crate::enforce::seccomp::messages::Scope;
-use crate::enforce::{Mechanism, landlock};
-use crate::hook::{Agent, Wiring, texts};
-use crate::paths::{self, SOCKET_VARIABLE};
-use crate::policy::{Destination, LayerKind, Preset};
-use crate::protocol::{Description, Request, Start, Started};
-use crate::session::record::Report;
-use crate::system::launch::{Launched, execute};
-use crate::system::process::{Environment, own_environment};
-use crate::system::user::User;
 
 const RECONNECT_MILLISECONDS: u16 = 50;
 
@@ -48,7 +52,7 @@ pub struct Options {
     audit_only: bool,
     /// What enforces the session
     #[arg(long, value_enum, default_value_t)]
-    backend: Backend,
+    backend: BackendChoice,
     /// Treat the command as this agent, whatever its name
     #[arg(long)]
     agent: Option<Agent>,
@@ -59,17 +63,17 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Backend {
-    /// eBPF where the daemon has it, and otherwise seccomp
+enum BackendChoice {
+    /// The strongest that the daemon has
     #[default]
     Auto,
-    /// The daemon's kernel programs, which need root
+    /// The ebpf backend, or else the hybrid one. Both need root
     Ebpf,
     /// A supervisor that needs no privilege
     Seccomp,
 }
 
-impl Backend {
+impl BackendChoice {
     /// What is left for a seccomp supervisor to hold.
     fn scope(self, daemon: &Description) -> Result<Option<Scope>> {
         Ok(match (self, &daemon.problem) {
@@ -87,7 +91,31 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
     let mut environment = own_environment();
     let (user, users_variables) = User::behind_sudo(&environment)?.unzip();
     environment.extend(users_variables.into_iter().flatten());
+    let policies = options.policy.iter().map(|path| policy_files::layer(LayerKind::Flag, path));
+    let task = options.task.iter().map(|path| policy_files::layer(LayerKind::Task, path));
+    let layers: Vec<_> = policies.chain(task).collect::<Result<_>>()?;
+    let is_ordinary_user = user.is_some() || !nix::unistd::geteuid().is_root();
+    match launch(&options, socket, user.as_ref(), environment.clone(), layers.clone()) {
+        // Only the user can see into their own FUSE mount, or an NFS share that squashes root.
+        Err(error)
+            if error.to_string().starts_with(UNWATCHABLE)
+                && is_ordinary_user
+                && options.backend != BackendChoice::Ebpf =>
+        {
+            user.iter().try_for_each(User::assume_for_good)?;
+            launch(&options, Some(&paths::own_socket()), None, environment, layers)
+        }
+        launched => launched,
+    }
+}
 
+fn launch(
+    options: &Options,
+    socket: Option<&Path>,
+    user: Option<&User>,
+    mut environment: Environment,
+    layers: Vec<Layer>,
+) -> Result<ExitCode> {
     let (mut client, daemon) = reach_daemon(socket)?;
     environment.insert(SOCKET_VARIABLE.into(), client.socket.display().to_string());
     let mut arguments = options.command.clone();
@@ -108,12 +136,8 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
     if let Some(session) = &daemon.inside {
         return join(&mut client, session, options, &mut command);
     }
-    let policies = options.policy.iter().map(|path| config::layer(LayerKind::Flag, path));
-    let task = options.task.iter().map(|path| config::layer(LayerKind::Task, path));
-    let layers = policies.chain(task).collect::<Result<_>>()?;
-    let outputs = user
-        .as_ref()
-        .map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
+    let outputs =
+        user.map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
 
     let arguments = texts(&arguments);
     let supervised = options.backend.scope(&daemon)?;
@@ -122,8 +146,10 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
         has_agent: agent.is_some(),
         socket: client.socket.clone(),
     });
-    let mut launched = Launched::paused(&mut command, user.as_ref(), supervision.as_ref())?;
-    let started: Started = client.call(&Request::Start(Box::new(Start {
+    let supervise =
+        supervision.map(|supervision| move |command: &mut Command, gate| supervision.run(command, gate));
+    let mut launched = Launched::paused(&mut command, user, supervise.as_ref().map(|run| run as Supervise))?;
+    let started = client.call::<Started>(&Request::Start(Box::new(Start {
         pid: launched.pid.as_raw().cast_unsigned(),
         supervised,
         headless: agent.is_some_and(|agent| agent.is_headless(&arguments, io::stdout().is_terminal())),
@@ -133,10 +159,14 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
         agent,
         preset: options.preset,
         audit_only: options.audit_only,
-        allow: options.allow,
+        allow: options.allow.clone(),
         layers,
-        labels: options.label,
-    })))?;
+        labels: options.label.clone(),
+    })));
+    let started = match started {
+        Ok(started) => started,
+        Err(error) => return launched.abandon().and(Err(error)),
+    };
     started.warnings.iter().for_each(|warning| eprintln!("taint-agent: warning: {warning}"));
     launched.release()?;
 
@@ -169,7 +199,7 @@ fn command(arguments: &[OsString], environment: &Environment) -> Command {
 }
 
 /// Inside a session, the command becomes one more of its tool processes.
-fn join(client: &mut Client, session: &str, options: Options, command: &mut Command) -> Result<ExitCode> {
+fn join(client: &mut Client, session: &str, options: &Options, command: &mut Command) -> Result<ExitCode> {
     let wants_its_own = options.preset.is_some()
         || !options.policy.is_empty()
         || options.task.is_some()
@@ -180,7 +210,7 @@ fn join(client: &mut Client, session: &str, options: Options, command: &mut Comm
         !wants_its_own,
         "this is inside session {session}, whose policy holds here too: only --label can be given"
     );
-    client.call::<Report>(&Request::Label { session: None, labels: options.label })?;
+    client.call::<Report>(&Request::Label { session: None, labels: options.label.clone() })?;
     Ok(execute(command).into())
 }
 

@@ -8,15 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Result, anyhow};
+use taint_enforce::probe::{Attempt, Probe};
+use taint_system::paths::own_binary;
+use taint_system::process::{Process, own_command, own_environment};
+use taint_system::user::User;
+use taint_wire::client::Client;
+use taint_wire::protocol::{Request, Status};
+use taint_wire::session::Report;
 use tempfile::TempDir;
-
-use crate::client::Client;
-use crate::enforce::probe::{Attempt, Probe};
-use crate::paths::own_binary;
-use crate::protocol::{Request, Status};
-use crate::session::record::Report;
-use crate::system::process::{Process, own_command, own_environment};
-use crate::system::user::User;
 
 pub const CREDENTIAL: &str = ".aws/credentials";
 

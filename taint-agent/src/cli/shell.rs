@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::client::{Client, Refused};
-use crate::enforce::{Mechanism, Mechanisms, landlock};
-use crate::hook::Agent;
-use crate::hook::claude::shell;
-use crate::paths::socket_of_shell_prefix;
-use crate::policy::{Role, State};
-use crate::protocol::{Launch, Request};
-use crate::system::launch::{OWN_FAILURE, execute};
+use taint_agents::Agent;
+use taint_agents::claude::shell;
+use taint_rules::{Role, State};
+use taint_system::landlock;
+use taint_system::launch::{OWN_FAILURE, execute};
+use taint_system::paths::socket_of_shell_prefix;
+use taint_wire::backend::{Mechanism, Mechanisms};
+use taint_wire::client::{Client, Refused};
+use taint_wire::protocol::{Launch, Request};
 
 pub fn run(own_path: &Path, line: &str) -> ExitCode {
     let is_command = shell::is_command();

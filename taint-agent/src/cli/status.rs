@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use anyhow::Result;
+use taint_rules::State;
+use taint_session::notice::allow_command;
+use taint_system::text::{list, quoted, shell_word};
+use taint_wire::backend::Mechanisms;
+use taint_wire::client::Client;
+use taint_wire::protocol::{Request, Status};
+use taint_wire::session::Report;
 
 use super::{Choice, say, say_json};
-use crate::client::Client;
-use crate::enforce::Mechanisms;
-use crate::policy::State;
-use crate::protocol::{Request, Status};
-use crate::session::notice::allow_command;
-use crate::session::record::Report;
-use crate::text::{list, quoted, shell_word};
 
 #[derive(clap::Args)]
 pub struct StatusOptions {
@@ -51,6 +51,7 @@ pub fn status(options: &StatusOptions, socket: Option<&Path>) -> Result<()> {
         let Mechanisms { membership, network, credentials, doors } = report.mechanisms;
         say(headline(report))?;
         say(format!("    labels: {}", labels(report)))?;
+        say(format!("    backend: {}", report.mechanisms.backend()))?;
         say(format!(
             "    planes: membership {membership}, network {network}, credentials {credentials}, doors {doors}"
         ))?;
@@ -63,7 +64,7 @@ pub fn status(options: &StatusOptions, socket: Option<&Path>) -> Result<()> {
 
 fn status_line(socket: Option<&Path>) -> Option<String> {
     let mut client = Client::connect(socket).ok()?;
-    let session = client.call::<crate::protocol::Description>(&Request::Describe).ok()?.inside?;
+    let session = client.call::<taint_wire::protocol::Description>(&Request::Describe).ok()?.inside?;
     let report: Report = client.call(&Request::Why { session: Some(session) }).ok()?;
     Some(if report.state == State::Clean {
         "clean".into()

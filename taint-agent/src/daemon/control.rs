@@ -5,15 +5,15 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use taint_system::lines;
+use taint_wire::protocol::{LONGEST_REQUEST, MOST_VALUES, Reply, Request, VERSION};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::Daemon;
 use super::peer::Peer;
-use crate::lines;
-use crate::protocol::{LONGEST_REQUEST, Reply, Request, VERSION};
+use super::{Daemon, blocking, supervisors};
 
 /// Each `run` keeps one.
 const MOST_CONNECTIONS: usize = 4096;
@@ -35,11 +35,11 @@ pub async fn serve(daemon: Arc<Daemon>, listener: &UnixListener, open: &Arc<()>)
             tokio::time::sleep(Duration::from_millis(10)).await;
             continue;
         };
-        let Ok(peer) = daemon.peer(&stream) else { continue };
+        let Ok(peer) = daemon.registry.peer(&stream) else { continue };
         if shares.len() == shares.capacity() {
             shares.retain(|_, share| share.strong_count() > 0);
         }
-        let session = crate::enforce::cgroup::membership(peer.process, &daemon.parent_name).ok();
+        let session = taint_kernel::cgroup::membership(peer.process, &daemon.registry.parent_name).ok();
         let slot = shares.entry((peer.uid, session, peer.supervisor)).or_default();
         let share = slot.upgrade().unwrap_or_else(|| {
             Arc::new(Share {
@@ -84,23 +84,37 @@ async fn converse(
             "the request is larger than the limit of {} MiB",
             LONGEST_REQUEST >> 20
         );
-        let peer = peer.clone();
+        let (peer, daemon) = (peer.clone(), daemon.clone());
         let request =
-            if line.len() < 1 << 16 { parse(&line) } else { daemon.blocking(move |_| parse(&line)).await? };
+            if line.len() < 1 << 16 { parse(&line) } else { blocking(move || parse(&line)).await? };
         if let Ok(Request::Supervise { state }) = request {
-            let running = daemon.blocking(move |daemon| daemon.admit_supervisor(&peer, state)).await??;
+            let (registry, redirects) = (daemon.registry.clone(), daemon.redirects.clone());
+            let running = blocking(move || supervisors::admit(&daemon.registry, &peer, state)).await??;
             drop(turn);
             send(stream, Ok(serde_json::Value::Null)).await?;
-            return daemon.serve_supervisor(running, stream).await;
+            return supervisors::Connection { registry, redirects, running }.serve(stream).await;
         }
-        let reply = daemon.blocking(move |daemon| daemon.respond(&peer, request?)).await?;
+        let reply = blocking(move || daemon.respond(&peer, request?)).await?;
         drop(turn);
         send(stream, reply).await?;
     }
     Ok(())
 }
 
+/// Refuses JSON with too many values, before any room is made for them.
+pub fn check_size(line: &[u8]) -> Result<()> {
+    let (mut values, mut is_in_string, mut is_escaped) = (0, false, false);
+    for &byte in line {
+        values += usize::from(!is_in_string && matches!(byte, b',' | b'[' | b'{'));
+        is_in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    ensure!(values <= MOST_VALUES, "the request holds more than the limit of {MOST_VALUES} values");
+    Ok(())
+}
+
 fn parse(line: &[u8]) -> Result<Request> {
+    check_size(line)?;
     let message: serde_json::Value = serde_json::from_slice(line).context("the request is not JSON")?;
     ensure!(
         message["v"] == VERSION,
@@ -110,6 +124,6 @@ fn parse(line: &[u8]) -> Result<Request> {
 }
 
 async fn send(stream: &mut BufReader<UnixStream>, result: Result<serde_json::Value>) -> Result<()> {
-    let reply = result.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Ok);
+    let reply = Reply::from(result);
     Ok(timeout(LONGEST_TRANSFER, stream.write_all(&lines::encode(&reply)?)).await??)
 }

@@ -1,27 +1,43 @@
 //! Makes a session of an agent that is already running, when its hook first reports.
 
+use std::collections::HashMap;
 use std::fs::read_link;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use taint_agents::{Agent, is_hook_command};
+use taint_system::paths::SHELL_NAME;
+use taint_system::process::{Process, program_name};
+use taint_wire::backend::Mechanism;
+use taint_wire::protocol::Start;
 
-use super::peer::{Peer, Place, UNKNOWN_SESSION};
+use super::peer::Peer;
+use super::registry::{Place, UNKNOWN_SESSION};
 use super::{Daemon, Running};
-use crate::enforce::Mechanism;
-use crate::hook::{Agent, is_hook_command};
-use crate::paths::SHELL_NAME;
-use crate::protocol::Start;
-use crate::system::process::{Process, program_name};
 
 const NO_DOORS: &str = "this kernel cannot close local ways out of an agent that is already running, so shell calls will be \
                         refused once the session is restricted. Start it with `taint-agent run` to keep them";
 
+/// A lock for each agent that is being enrolled.
+#[derive(Default)]
+pub struct Turns(Mutex<HashMap<Process, Arc<Mutex<()>>>>);
+
+impl Turns {
+    fn of(&self, agent: Process) -> Arc<Mutex<()>> {
+        let mut turns = self.0.lock();
+        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+        turns.entry(agent).or_default().clone()
+    }
+}
+
 impl Daemon {
-    pub(super) fn enrol(self: &Arc<Self>, peer: &Peer, agent: Agent) -> Result<Running> {
+    pub(super) fn enrol(self: &Arc<Self>, peer: &Peer, agent: Agent) -> Result<Arc<Running>> {
         // An agent starts its servers and its first hook at the same moment.
-        let _one_at_a_time = self.enrolling.lock();
         let leader = agent_behind(peer.process)?;
-        match self.place_of(leader)? {
+        let turn = self.enrolments.of(leader);
+        let _one_at_a_time = turn.lock();
+        match self.registry.place_of(leader)? {
             Place::Inside(running) => return Ok(running),
             Place::Unknown => bail!(UNKNOWN_SESSION),
             Place::Outside => {}
@@ -41,7 +57,7 @@ impl Daemon {
             ..Start::default()
         };
         let (running, mut warnings) = self.begin(peer, None, start)?;
-        if running.session.origin.mechanisms.doors == Mechanism::None {
+        if running.session.info.mechanisms.doors == Mechanism::None {
             warnings.push(NO_DOORS.into());
         }
         running.session.tell_user(warnings);
@@ -61,7 +77,7 @@ fn agent_behind(sender: Process) -> Result<Process> {
     // An orphan's parent is init or a service manager, whose tree is the whole machine or login.
     let is_manager = agent.0 <= 1 || agent.name() == "systemd";
     ensure!(!is_manager, "the agent that started this hook has exited");
-    let daemon = Process(std::process::id());
+    let daemon = Process::own();
     daemon
         .ancestors()
         .all(|ancestor| ancestor != agent)

@@ -1,100 +1,132 @@
-//! Shares one credential inventory among a user's sessions, and keeps it a while after them, so
-//! that the home is not scanned anew for each.
+//! Shares one credential inventory among a user's sessions, and keeps it a moment after them, so that
+//! a script's next session does not scan the home anew.
 
+use std::fs::File;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use parking_lot::Mutex;
+use taint_credentials::{Inventory, Protect};
+use taint_kernel::kernel::Kernel;
+use taint_policy::Policy;
+use taint_system::descriptors;
+use taint_system::process::Process;
+use taint_system::user::User;
 use tokio::io::Interest;
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
 
-use super::Daemon;
-use crate::credentials::Inventory;
-use crate::policy::Policy;
-use crate::system::descriptors;
-use crate::system::user::User;
+use super::{Registry, blocking};
 
-const KEPT_FOR: Duration = Duration::from_secs(3600);
-const MOST_IDLE: usize = 8;
+/// Its inotify watches count against the user, whose editor needs them too.
+const KEPT_FOR: Duration = Duration::from_secs(10);
 /// Lets a burst of changes gather. Anything that needs the inventory exact catches up itself.
 const CHANGE_PAUSE: Duration = Duration::from_millis(1);
 
-pub struct Shared {
-    inventory: Arc<Inventory>,
-    /// Each session has a clone.
-    users: Arc<()>,
-    last_used: Instant,
-    watcher: AbortHandle,
+pub struct Inventories {
+    /// Each with when it was last in use.
+    entries: Mutex<Vec<(Arc<Entry>, Instant)>>,
+    registry: Arc<Registry>,
+    kernel: Option<Arc<Kernel>>,
 }
 
-impl Drop for Shared {
-    fn drop(&mut self) {
-        self.watcher.abort();
+/// An inventory is in use for as long as a session keeps its entry.
+pub struct Entry {
+    user: User,
+    policy: Arc<Policy>,
+    /// With the tasks that keep it up to date. Only this user's sessions wait for the lock.
+    inventory: Mutex<Option<(Arc<Inventory>, JoinSet<()>)>>,
+    was_idle: AtomicBool,
+}
+
+impl Inventories {
+    pub fn new(registry: Arc<Registry>, kernel: Option<Arc<Kernel>>) -> Self {
+        Self { entries: Mutex::default(), registry, kernel }
     }
-}
 
-impl Shared {
-    fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.users) == 1
-    }
-}
-
-impl Daemon {
-    /// The inventory for a session, which is in use for as long as the second value is kept.
-    pub(super) fn inventory(
-        self: &Arc<Self>,
-        user: &User,
-        policy: &Arc<Policy>,
-    ) -> Result<(Arc<Inventory>, Arc<()>)> {
-        let mut all = self.inventories.lock();
-        if let Some(shared) = all.iter().find(|shared| {
-            shared.inventory.user == *user
-                && shared.inventory.policy.credentials().finds_the_same_as(policy.credentials())
-        }) {
-            if shared.is_idle() {
-                shared.inventory.review();
+    pub fn acquire(&self, user: &User, policy: &Arc<Policy>) -> Result<(Arc<Inventory>, Arc<Entry>)> {
+        let entry = self.entry(user, policy);
+        let mut slot = entry.inventory.lock();
+        let was_idle = entry.was_idle.swap(false, Ordering::SeqCst);
+        let inventory = match &*slot {
+            Some((inventory, _)) if was_idle => {
+                inventory.review();
+                inventory.clone()
             }
-            return Ok((shared.inventory.clone(), shared.users.clone()));
+            Some((inventory, _)) => inventory.clone(),
+            None => slot.insert(self.start(user, policy)?).0.clone(),
+        };
+        drop(slot);
+        self.kernel.iter().for_each(|kernel| kernel.watch_names(inventory.suspects().names));
+        Ok((inventory, entry))
+    }
+
+    fn entry(&self, user: &User, policy: &Arc<Policy>) -> Arc<Entry> {
+        let mut entries = self.entries.lock();
+        let fits = |entry: &Entry| {
+            entry.user == *user && entry.policy.credentials().finds_the_same_as(policy.credentials())
+        };
+        if let Some((entry, _)) = entries.iter().find(|(entry, _)| fits(entry)) {
+            entry.was_idle.fetch_or(Arc::strong_count(entry) == 1, Ordering::SeqCst);
+            return entry.clone();
         }
-        let (kernel, daemon) = (self.kernel.clone().ok(), Arc::downgrade(self));
-        let inventory = Inventory::new(
-            user.clone(),
-            policy.clone(),
-            Box::new(move |inventory, file, handle| {
-                daemon.upgrade().inspect(|daemon| daemon.cover_in_supervisors(inventory, file));
-                kernel.as_ref().map_or(Ok(()), |kernel| kernel.mark(file, handle))
-            }),
-        )?;
-        let (signal, watched) =
-            (descriptors::watch(inventory.change_signal()?, Interest::READABLE)?, inventory.clone());
-        let watcher = self.runtime.spawn(async move {
-            while let Ok(mut ready) = signal.readable().await {
-                ready.clear_ready();
-                let inventory = watched.clone();
-                let _ = tokio::task::spawn_blocking(move || inventory.catch_up()).await;
-                tokio::time::sleep(CHANGE_PAUSE).await;
-            }
-        });
-        let users = Arc::new(());
-        all.push(Shared {
-            inventory: inventory.clone(),
-            users: users.clone(),
-            last_used: Instant::now(),
-            watcher: watcher.abort_handle(),
-        });
-        Ok((inventory, users))
+        let entry = Entry {
+            user: user.clone(),
+            policy: policy.clone(),
+            inventory: Mutex::default(),
+            was_idle: false.into(),
+        };
+        entries.push_mut((Arc::new(entry), Instant::now())).0.clone()
     }
 
-    pub(super) fn drop_idle_inventories(&self) {
-        let mut all = self.inventories.lock();
-        all.iter_mut()
-            .filter(|shared| !shared.is_idle())
-            .for_each(|shared| shared.last_used = Instant::now());
-        all.sort_by_key(|shared| shared.last_used.elapsed());
-        let mut idle = 0;
-        all.retain(|shared| {
-            idle += usize::from(shared.is_idle());
-            !shared.is_idle() || idle <= MOST_IDLE && shared.last_used.elapsed() < KEPT_FOR
+    fn start(&self, user: &User, policy: &Arc<Policy>) -> Result<(Arc<Inventory>, JoinSet<()>)> {
+        let mounts =
+            descriptors::watch(File::open(Process::own().path("mountinfo"))?.into(), Interest::PRIORITY)?;
+        let inventory = Inventory::new(user.clone(), policy.clone(), self.protect())?;
+        let files = descriptors::watch(inventory.change_signal()?, Interest::READABLE)?;
+        let mut tasks = JoinSet::new();
+        let on_mount: fn(&Inventory) = |inventory| inventory.follow_layout(true);
+        for (signal, interest, react) in
+            [(mounts, Interest::PRIORITY, on_mount), (files, Interest::READABLE, Inventory::catch_up)]
+        {
+            let inventory = inventory.clone();
+            tasks.spawn(async move {
+                while let Ok(mut ready) = signal.ready(interest).await {
+                    ready.clear_ready();
+                    let inventory = inventory.clone();
+                    let _ = blocking(move || react(&inventory)).await;
+                    tokio::time::sleep(CHANGE_PAUSE).await;
+                }
+            });
+        }
+        Ok((inventory, tasks))
+    }
+
+    fn protect(&self) -> Protect {
+        let (registry, kernel) = (self.registry.clone(), self.kernel.clone());
+        Box::new(move |inventory, file, handle, place| {
+            let sharing = registry
+                .all_running()
+                .into_iter()
+                .filter(|it| std::ptr::eq(&*it.session.inventory, inventory));
+            sharing
+                .filter_map(|running| running.supervisor.clone())
+                .for_each(|link| link.protect(file, place));
+            let Some(kernel) = &kernel else { return Ok(()) };
+            kernel.mark(file, handle)?;
+            // The folder may be gone by now, and the file itself is protected all the same.
+            let _ = place.map(|place| kernel.watch_place(place));
+            Ok(())
+        })
+    }
+
+    pub fn drop_idle(&self) {
+        self.entries.lock().retain_mut(|(entry, last_used)| {
+            if Arc::strong_count(entry) > 1 {
+                *last_used = Instant::now();
+            }
+            last_used.elapsed() < KEPT_FOR
         });
     }
 }

@@ -1,103 +1,104 @@
-//! The daemon: holds every session, and connects the control socket and the kernel to them.
+//! The daemon: holds every session, and connects the control socket and the backends to them.
+//!
+//! [`Daemon`] starts and ends sessions and answers requests. The [`Registry`] knows the running ones and
+//! which process is in which. Each is a [`Running`]: a session together with its backends.
 
 mod adopt;
 mod control;
-mod doors;
 mod enrol;
 mod inventories;
+mod kernel_events;
 mod peer;
-mod planes;
-mod questions;
+mod protected_paths;
+mod registry;
 mod requests;
+mod running;
+mod security_queries;
 pub mod service;
 mod sessions;
-mod supervised;
+mod socket;
+mod supervisor_link;
 mod supervisors;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result};
 use parking_lot::{Mutex, RwLock};
-use tokio::runtime::Handle;
+use taint_kernel::kernel::Kernel;
+use taint_policy::{Inputs, Policy};
+use taint_reader::Reader;
+use taint_session::Shared;
+use taint_store::audit::AuditLog;
+use taint_store::labels::Store;
+use taint_system::paths::Paths;
+use taint_wire::backend::Mechanisms;
 
-use crate::audit::AuditLog;
-use crate::enforce::Mechanisms;
-use crate::enforce::doors::KernelDoors;
-use crate::enforce::kernel::{Kernel, KernelSession};
-use crate::gateway;
-use crate::paths::Paths;
-use crate::policy::{Inputs, Policy};
-use crate::session::{Services, Session};
-use crate::store::Store;
+use self::inventories::Inventories;
+use self::registry::Registry;
+use self::running::Running;
 
 pub struct Daemon {
     paths: Paths,
-    /// The name of the cgroup that its sessions are under.
-    parent_name: String,
     on_demand: bool,
-    services: Arc<Services>,
-    /// The error says why this daemon has no kernel planes.
+    shared: Arc<Shared>,
+    /// The error says why this daemon has only the seccomp backend.
     kernel: Result<Arc<Kernel>, String>,
-    sessions: RwLock<Sessions>,
-    inventories: Mutex<Vec<inventories::Shared>>,
+    registry: Arc<Registry>,
+    inventories: Inventories,
     /// The next session is likely to have the same.
-    last_policy: Mutex<Option<(Inputs, Arc<Policy>)>>,
-    /// Shared while a session is being made, and exclusive while the planes are taken down.
+    last_policy: Mutex<Option<(Inputs, Compiled)>>,
+    /// Shared while a session is being made, and exclusive while the kernel programs are detached.
     starting: RwLock<()>,
     /// A session has started since the last tick, though it may be over already.
     has_started: AtomicBool,
-    enrolling: Mutex<()>,
-    redirects: supervisors::Redirects,
-    runtime: Handle,
-}
-
-#[derive(Default)]
-struct Sessions {
-    by_id: BTreeMap<String, Running>,
-    by_cgroup: BTreeMap<u64, Running>,
+    enrolments: enrol::Turns,
+    redirects: Arc<supervisors::Redirects>,
 }
 
 #[derive(Clone)]
-struct Running {
-    session: Arc<Session>,
-    /// Its cgroup, where the kernel planes hold it.
-    held: Option<Arc<KernelSession>>,
-    /// Where the security programs hold its doors.
-    doors: Option<Arc<KernelDoors>>,
-    supervised: Option<Arc<supervised::Supervised>>,
+struct Compiled {
+    policy: Arc<Policy>,
+    /// Less any file that had to be left out.
+    inputs: Inputs,
+    warnings: Vec<String>,
 }
 
 impl Daemon {
-    /// Proves the kernel planes and adopts the sessions of an earlier daemon. This blocks.
+    /// Proves the kernel's mechanisms and adopts the sessions of an earlier daemon. This blocks.
     fn start(paths: Paths, parent_name: String, on_demand: bool) -> Result<Arc<Self>> {
-        let relay = gateway::Sockets::bind()?;
+        let relay = taint_gateway::Sockets::bind()?;
         let audit = AuditLog::open(&paths.state).context("cannot open the audit log")?;
-        let services =
-            Arc::new(Services { audit, store: Store::open(&paths.state)?, relay: relay.addresses()? });
-        let daemon = Arc::new_cyclic(|daemon: &Weak<Self>| Self {
-            kernel: planes::load(daemon.clone(), &paths, &parent_name, &relay)
-                .map_err(|error| format!("{error:#}")),
+        let shared = Arc::new(Shared { audit, store: Store::open(&paths.state)?, relay: relay.addresses()? });
+        let registry = Arc::new(Registry::new(parent_name));
+        let kernel = kernel_events::load(&registry, &paths, &relay).map_err(|error| format!("{error:#}"));
+        let daemon = Arc::new(Self {
+            inventories: Inventories::new(registry.clone(), kernel.clone().ok()),
+            kernel,
             paths,
-            parent_name,
             on_demand,
-            services,
-            sessions: RwLock::default(),
-            inventories: Mutex::default(),
+            shared,
+            registry,
             last_policy: Mutex::default(),
             starting: RwLock::default(),
             has_started: AtomicBool::default(),
-            enrolling: Mutex::default(),
+            enrolments: Default::default(),
             redirects: Default::default(),
-            runtime: Handle::current(),
         });
         let identifying = daemon.clone();
         relay.serve(Arc::new(move |source, protocol| {
-            identifying.caller(source, protocol).or_else(|| identifying.redirects.caller(source, protocol))
+            let Self { kernel, registry, redirects, .. } = &*identifying;
+            let tagged = kernel
+                .as_ref()
+                .ok()
+                .and_then(|kernel| kernel_events::caller(kernel, registry, source, protocol));
+            tagged.or_else(|| redirects.caller(source, protocol))
         }))?;
         daemon.adopt()?;
-        daemon.watch_kernel()?;
+        daemon
+            .kernel
+            .iter()
+            .try_for_each(|kernel| kernel_events::watch(kernel.clone(), daemon.registry.clone()))?;
         Ok(daemon)
     }
 
@@ -105,29 +106,22 @@ impl Daemon {
         self.kernel.as_ref().map(|kernel| kernel.mechanisms()).unwrap_or_default()
     }
 
-    fn policy(&self, inputs: &Inputs) -> Result<Arc<Policy>> {
-        if let Some((_, policy)) = self.last_policy.lock().as_ref().filter(|(last, _)| last == inputs) {
-            return Ok(policy.clone());
+    /// Compiles a policy here only after `reader` has done so within its memory limit.
+    fn compile(&self, reader: &mut Reader, given: &Inputs) -> Result<Compiled> {
+        if let Some((_, compiled)) = self.last_policy.lock().as_ref().filter(|(last, _)| last == given) {
+            return Ok(compiled.clone());
         }
-        let policy = Arc::new(Policy::compile(inputs)?);
-        *self.last_policy.lock() = Some((inputs.clone(), policy.clone()));
-        Ok(policy)
+        let mut inputs = given.clone();
+        let left_out = reader.vet_policy(&mut inputs)?;
+        let policy = Arc::new(Policy::compile(&inputs)?);
+        let warnings = left_out.into_iter().chain(policy.warnings().iter().cloned()).collect();
+        let compiled = Compiled { policy, inputs, warnings };
+        *self.last_policy.lock() = Some((given.clone(), compiled.clone()));
+        Ok(compiled)
     }
+}
 
-    fn running(&self, id: &str) -> Option<Running> {
-        self.sessions.read().by_id.get(id).cloned()
-    }
-
-    fn all_running(&self) -> Vec<Running> {
-        self.sessions.read().by_id.values().cloned().collect()
-    }
-
-    /// Runs blocking work from an asynchronous task.
-    async fn blocking<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
-    ) -> Result<T> {
-        let daemon = self.clone();
-        tokio::task::spawn_blocking(move || work(&daemon)).await.context("the daemon failed")
-    }
+/// Runs blocking work from an asynchronous task.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("the daemon failed")
 }

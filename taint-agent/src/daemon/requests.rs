@@ -1,30 +1,35 @@
 //! What each request does, and who may make it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
+use taint_agents::Agent;
+use taint_agents::event::{
+    Answer, Event, {self},
+};
+use taint_policy::{Destination, Labels, Policy};
+use taint_rules::Role;
+use taint_system::text::quoted;
+use taint_wire::audit::Filter;
+use taint_wire::protocol::{Description, Launch, Request, Status};
+use taint_wire::session::{Report, Source};
 
-use super::peer::{Peer, Place, UNKNOWN_SESSION};
+use super::peer::Peer;
+use super::registry::{Place, UNKNOWN_SESSION};
 use super::{Daemon, Running};
-use crate::audit::Filter;
-use crate::hook::Agent;
-use crate::hook::event::{self, Answer, Event};
-use crate::policy::{Destination, Labels, Policy, Role};
-use crate::protocol::{Description, Launch, Request, Status};
-use crate::session::record::{Grant, Report, Source};
-use crate::text::quoted;
-use crate::time::Time;
 
 impl Daemon {
     pub(super) fn respond(self: &Arc<Self>, peer: &Peer, request: Request) -> Result<Value> {
-        let place = self.locate(peer)?;
-        let report = |running: Running| self.catch_up(&running).map(|()| running.session.report());
+        let place = self.registry.locate(peer)?;
+        let report =
+            |running: Arc<Running>| running.catch_up(&self.registry).map(|()| running.session.report());
         Ok(match request {
             Request::Describe => {
                 // `run` asks this just before it starts a session.
                 if let (Ok(kernel), Place::Outside) = (self.kernel.clone(), &place) {
-                    self.runtime.spawn_blocking(move || kernel.parent.prepare_for_move());
+                    self.registry.runtime.spawn_blocking(move || kernel.parent.prepare_for_move());
                 }
                 to_value(self.describe(&place))
             }
@@ -36,7 +41,7 @@ impl Daemon {
             Request::Hook(report) => to_value(self.hook(peer, place, &report)?),
             Request::Launch { is_command } => to_value(self.launch(peer, place, is_command)?),
             Request::Label { session, labels } => {
-                let running = self.choose(peer, &place, session.as_deref())?;
+                let running = self.registry.choose(peer, &place, session.as_deref())?;
                 running.session.add_labels(told_labels(
                     &running.session.policy,
                     &labels,
@@ -60,18 +65,21 @@ impl Daemon {
                     "that duration is too long"
                 );
                 for destination in destinations {
-                    allow(&running, Grant { destination, until: duration.map(Time::after) }, peer.uid)?;
+                    allow(&running, destination, duration, peer.uid)?;
                 }
                 to_value(report(running)?)
             }
-            Request::Why { session } => to_value(match self.find(peer, &place, session.as_deref())? {
-                Some(running) => report(running)?,
-                None => self.ended_report(peer, &place, session.as_deref())?,
-            }),
+            Request::Why { session } => {
+                to_value(match self.registry.find(peer, &place, session.as_deref())? {
+                    Some(running) => report(running)?,
+                    None => self.ended_report(peer, &place, session.as_deref())?,
+                })
+            }
             Request::Status => {
-                self.drain_events();
+                self.handle_reports(peer, &place);
                 to_value(Status {
                     sessions: self
+                        .registry
                         .visible(peer, &place)?
                         .iter()
                         .map(|running| running.session.report())
@@ -79,15 +87,21 @@ impl Daemon {
                 })
             }
             Request::Log(filter) => {
-                self.drain_events();
+                self.handle_reports(peer, &place);
                 let session = match place {
                     Place::Outside => filter.session.clone(),
-                    _ => Some(self.choose(peer, &place, None)?.session.id().into()),
+                    _ => Some(self.registry.choose(peer, &place, None)?.session.id().into()),
                 };
-                to_value(self.services.audit.read(peer.sees(), &Filter { session, ..filter })?)
+                to_value(self.shared.audit.read(peer.sees(), &Filter { session, ..filter })?)
             }
-            Request::Verify => to_value(self.services.audit.verify()?),
+            Request::Verify => to_value(self.shared.audit.verify()?),
         }?)
+    }
+
+    /// So that what the peer is about to read has the refusals so far.
+    fn handle_reports(&self, peer: &Peer, place: &Place) {
+        self.kernel.iter().for_each(|kernel| _ = super::kernel_events::drain(kernel, &self.registry));
+        self.registry.visible(peer, place).iter().flatten().for_each(|running| running.handle_inbox());
     }
 
     fn describe(&self, place: &Place) -> Description {
@@ -105,33 +119,33 @@ impl Daemon {
         }
     }
 
-    fn choose_to_loosen(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Running> {
+    fn choose_to_loosen(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Arc<Running>> {
         ensure!(
             matches!(place, Place::Outside),
             "only a person outside every session can do that: use another terminal"
         );
-        let running = self.choose(peer, place, id)?;
-        self.catch_up(&running).map(|()| running)
+        let running = self.registry.choose(peer, place, id)?;
+        running.catch_up(&self.registry).map(|()| running)
     }
 
     fn ended_report(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Report> {
-        let report = self.services.store.last_report(peer.sees(), id.unwrap_or_default())?;
+        let report = self.shared.store.last_report(peer.sees(), id.unwrap_or_default())?;
         report
             .filter(|_| matches!(place, Place::Outside))
             .with_context(|| format!("you have no session {}", id.map_or("yet".into(), quoted)))
     }
 
     /// The session that a hook or shell prefix is in, which its agent joins now if it is in none.
-    fn join(self: &Arc<Self>, peer: &Peer, place: Place, agent: Agent) -> Result<Running> {
+    fn join(self: &Arc<Self>, peer: &Peer, place: Place, agent: Agent) -> Result<Arc<Running>> {
         let running = match place {
             Place::Inside(running) => running,
             Place::Outside => self.enrol(peer, agent)?,
             Place::Unknown => bail!(UNKNOWN_SESSION),
         };
-        self.catch_up(&running).map(|()| running)
+        running.catch_up(&self.registry).map(|()| running)
     }
 
-    fn hook(self: &Arc<Self>, peer: &Peer, place: Place, report: &event::Report) -> Result<Answer> {
+    fn hook(self: &Arc<Self>, peer: &Peer, place: Place, report: &event::HookReport) -> Result<Answer> {
         if matches!(
             (&place, &report.event),
             (Place::Outside, Event::Other | Event::Unreadable | Event::BeforeModel)
@@ -139,20 +153,23 @@ impl Daemon {
             return Ok(Answer::default());
         }
         let is_enrolling = matches!(place, Place::Outside);
-        let Running { session, .. } = self.join(peer, place, report.agent)?;
+        let session = &self.join(peer, place, report.agent)?.session;
         // Where every process is a tool, there is no role for a forged message to borrow.
         session.answer_hook(
             report,
-            is_enrolling || session.origin.agent.is_none() || session.is_agents_hook(peer.process),
+            is_enrolling || session.info.agent.is_none() || session.is_agents_hook(peer.process),
         )
     }
 
     fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {
-        let Running { session, held, .. } = self.join(peer, place, Agent::Claude)?;
-        let role = held.map_or_else(|| session.role_of(peer.process), |held| held.role(peer.process));
+        let Running { session, kernel_session, .. } = &*self.join(peer, place, Agent::Claude)?;
+        let role = kernel_session.as_ref().map_or_else(
+            || session.role_of(peer.process),
+            |kernel_session| kernel_session.role(peer.process),
+        );
         Ok(Launch {
             role,
-            mechanisms: session.origin.mechanisms,
+            mechanisms: session.info.mechanisms,
             state: if is_command && role == Role::Tool { session.tool_starts()? } else { session.state() },
         })
     }
@@ -163,17 +180,17 @@ pub fn told_labels(policy: &Policy, names: &[String], from: &str) -> Result<Vec<
     names.iter().map(|name| Ok(Source::new(policy.label(name)?, "manual", from))).collect()
 }
 
-fn allow(running: &Running, mut grant: Grant, by: u32) -> Result<()> {
+fn allow(running: &Running, mut destination: Destination, duration: Option<Duration>, by: u32) -> Result<()> {
     let session = &running.session;
-    if let Destination::File(path) = grant.destination {
-        grant.destination = Destination::File(session.credential_name(path));
+    if let Destination::File(path) = destination {
+        destination = Destination::File(session.credential_name(path));
     }
-    session.grant(grant.clone(), by)?;
+    session.grant(destination.clone(), duration, by)?;
     // Now, for a client that has the address already. A name that does not resolve yet may later.
-    if let Destination::Host { name, .. } = &grant.destination
+    if let Destination::Host { name, .. } = &destination
         && let Some(name) = name.exact()
     {
-        let _ = crate::gateway::resolve(session, Role::Tool, name);
+        let _ = taint_gateway::resolve(session, Role::Tool, name);
     }
     Ok(())
 }

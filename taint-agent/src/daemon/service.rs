@@ -1,23 +1,25 @@
-//! The daemon as a process: its lock and socket, systemd, signals, and housekeeping.
+//! The daemon as a process: systemd, signals, and housekeeping.
 
-use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::fs::{self};
+use std::os::unix::fs::symlink;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use sd_notify::NotifyState;
+use taint_kernel::cgroup::{
+    Membership, PARENT_PREFIX, {self},
+};
+use taint_policy::{Inputs, LayerKind, Policy};
+use taint_reader::policy_files;
+use taint_system::descriptors;
+use taint_system::file::random_name;
+use taint_system::paths::Paths;
+use taint_system::process::Process;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Daemon, control};
-use crate::enforce::cgroup::{self, Membership, PARENT_PREFIX};
-use crate::hook::Wiring;
-use crate::paths::{self, Paths};
-use crate::policy::{Inputs, LayerKind, Policy};
-use crate::system::file::random_name;
-use crate::system::process::Process;
-use crate::{config, system};
+use super::socket::{self, ControlSocket};
+use super::{Daemon, blocking, control};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Without a session for this long, the planes are taken down, and a daemon on demand exits.
@@ -39,16 +41,15 @@ pub fn run(Options { paths, cgroup, on_demand }: Options, on_ready: impl FnOnce(
         "the cgroup's name must start with {PARENT_PREFIX}"
     );
     ensure!(
-        cgroup::membership(Process(std::process::id()), &parent_name)? == Membership::Outside,
+        cgroup::membership(Process::own(), &parent_name)? == Membership::Outside,
         "a daemon cannot run inside a session"
     );
-    let Some(_lock) = lock(&paths, on_demand)? else { return Ok(()) };
-    system::descriptors::raise_limit()?;
-    lay_out_wiring(&paths)?;
-    let activated = system::descriptors::activated_socket()?;
-    let owns_socket = activated.is_none();
-    let listener = activated.map_or_else(|| bind(&paths), Ok)?;
-    listener.set_nonblocking(true)?;
+    // The store's own lock outlasts the removal of the socket's folder.
+    let Some(_lock) = socket::lock(&paths, &paths.state, on_demand)? else { return Ok(()) };
+    descriptors::raise_limit()?;
+    let Some(mut socket) = ControlSocket::open(&paths, descriptors::activated_socket()?, on_demand)? else {
+        return Ok(());
+    };
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let context = runtime.enter();
@@ -56,27 +57,41 @@ pub fn run(Options { paths, cgroup, on_demand }: Options, on_ready: impl FnOnce(
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
     let daemon = Daemon::start(paths, parent_name, on_demand)?;
     if let Err(problem) = &daemon.kernel {
-        tracing::warn!("no kernel planes: {problem}");
+        tracing::warn!("only the seccomp backend is available: {problem}");
     }
-    let (listener, connections) = (tokio::net::UnixListener::from_std(listener)?, Arc::new(()));
+    let connections = Arc::new(());
     let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     on_ready();
     drop(context);
-    runtime.block_on(async {
+    let served = runtime.block_on(async {
         tokio::select! {
-            () = control::serve(daemon.clone(), &listener, &connections) => {}
-            () = keep_house(&daemon, &connections) => {}
-            () = async { while hang_up.recv().await.is_some() { check_policy() } } => {}
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            failure = serve(&daemon, &mut socket, &connections) => failure,
+            () = keep_house(&daemon, &connections) => Ok(()),
+            () = async { while hang_up.recv().await.is_some() { tokio::task::spawn_blocking(check_policy); } } => Ok(()),
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
         }
     });
     // Sessions stay enforced, and their hooks wait at the socket for the next daemon.
-    if daemon.release_if_idle() && owns_socket {
+    if daemon.release_if_idle() && socket.file.is_some() && !socket.is_lost(&daemon.paths) {
         let _ = fs::remove_file(&daemon.paths.socket);
     }
     runtime.shutdown_background();
-    Ok(())
+    served
+}
+
+/// Makes the socket anew whenever its file is removed. Returns only if that fails.
+async fn serve(daemon: &Arc<Daemon>, socket: &mut ControlSocket, connections: &Arc<()>) -> Result<()> {
+    loop {
+        let listener = tokio::net::UnixListener::from_std(socket.listener.try_clone()?)?;
+        tokio::select! {
+            () = control::serve(daemon.clone(), &listener, connections) => {}
+            () = async { while !socket.is_lost(&daemon.paths) { tokio::time::sleep(TICK).await } } => {}
+        }
+        socket.unlock()?;
+        *socket = ControlSocket::open(&daemon.paths, None, false)?
+            .context("another daemon has taken the socket")?;
+    }
 }
 
 /// The machine has one cgroup tree, which daemons in different containers share.
@@ -90,58 +105,11 @@ fn stored_parent_name(paths: &Paths) -> Result<String> {
         .to_string())
 }
 
-/// None if another daemon serves the socket and that is just as good.
-fn lock(paths: &Paths, on_demand: bool) -> Result<Option<File>> {
-    let lock = File::create(paths.runtime.join("lock"))?;
-    lock.set_permissions(PermissionsExt::from_mode(0o600))?;
-    let deadline = Instant::now() + 5 * IDLE;
-    loop {
-        match lock.try_lock() {
-            Ok(()) => return Ok(Some(lock)),
-            Err(TryLockError::WouldBlock) if on_demand && UnixStream::connect(&paths.socket).is_ok() => {
-                return Ok(None);
-            }
-            // Its holder may be starting, or on its way out.
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(5))
-            }
-            Err(TryLockError::WouldBlock) => bail!("another daemon is serving {}", paths.socket.display()),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-        }
-    }
-}
-
-fn bind(paths: &Paths) -> Result<UnixListener> {
-    let socket = &paths.socket;
-    if fs::symlink_metadata(socket)
-        .is_ok_and(|metadata| std::os::unix::fs::FileTypeExt::is_socket(&metadata.file_type()))
-    {
-        fs::remove_file(socket)?;
-    }
-    let listener =
-        UnixListener::bind(socket).with_context(|| format!("cannot listen on {}", socket.display()))?;
-    fs::set_permissions(
-        socket,
-        PermissionsExt::from_mode(if nix::unistd::geteuid().is_root() { 0o666 } else { 0o600 }),
-    )?;
-    Ok(listener)
-}
-
-/// What agents are pointed at: the shell prefix, and files of hooks.
-fn lay_out_wiring(paths: &Paths) -> Result<()> {
-    let (binary, shell) = (&paths::own_binary()?, &paths::shell_prefix(&paths.socket));
-    let staged = paths.runtime.join("staged");
-    let _ = fs::remove_file(&staged);
-    symlink(binary, &staged)?;
-    fs::rename(staged, shell)?;
-    crate::hook::lay_out(&Wiring { binary, socket: &paths.socket, shell })
-}
-
 /// Policies are read anew for each session, so a reload only has to say whether they can be.
 fn check_policy() {
-    let layer = fs::exists(config::ADMINISTRATOR_POLICY)
+    let layer = fs::exists(policy_files::ADMINISTRATOR_POLICY)
         .unwrap_or(true)
-        .then(|| config::layer(LayerKind::Administrator, config::ADMINISTRATOR_POLICY));
+        .then(|| policy_files::layer(LayerKind::Administrator, policy_files::ADMINISTRATOR_POLICY));
     let compiled = layer.transpose().and_then(|layer| {
         Ok(Policy::compile(&Inputs { layers: layer.into_iter().collect(), ..Inputs::default() })?)
     });
@@ -157,10 +125,11 @@ async fn keep_house(daemon: &Arc<Daemon>, connections: &Arc<()>) {
     loop {
         tokio::time::sleep(TICK).await;
         let may_release = last_busy.elapsed() >= IDLE;
-        let (has_sessions, released) = daemon
-            .blocking(move |daemon| (daemon.tick(), may_release && daemon.release_if_idle()))
-            .await
-            .unwrap_or((true, false));
+        let ticking = daemon.clone();
+        let (has_sessions, released) =
+            blocking(move || (ticking.tick(), may_release && ticking.release_if_idle()))
+                .await
+                .unwrap_or((true, false));
         let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
         let has_clients = Arc::strong_count(connections) > 1;
         if has_sessions || has_clients && daemon.on_demand {
@@ -168,7 +137,7 @@ async fn keep_house(daemon: &Arc<Daemon>, connections: &Arc<()>) {
         } else if released && daemon.on_demand {
             return;
         } else if released {
-            system::memory::give_back();
+            taint_system::memory::give_back();
         }
     }
 }
@@ -176,9 +145,13 @@ async fn keep_house(daemon: &Arc<Daemon>, connections: &Arc<()>) {
 impl Daemon {
     /// Returns whether there has been a session since the last tick.
     fn tick(&self) -> bool {
-        let running = self.all_running();
-        running.iter().for_each(|running| running.session.tick());
-        self.drop_idle_inventories();
+        let running = self.registry.all_running();
+        for session in
+            running.iter().map(|running| running.session.clone()).filter(|session| session.is_due())
+        {
+            self.registry.runtime.spawn_blocking(move || session.tick());
+        }
+        self.inventories.drop_idle();
         if let Ok(kernel) = &self.kernel {
             kernel.forget_lingering();
             kernel.wake_keeper();
@@ -189,7 +162,7 @@ impl Daemon {
     /// Takes the planes down unless there is a session. Returns whether there was none.
     fn release_if_idle(&self) -> bool {
         let Some(_nothing_starts) = self.starting.try_write() else { return false };
-        let is_idle = self.sessions.read().by_id.is_empty();
+        let is_idle = self.registry.all_running().is_empty();
         if is_idle && let Ok(kernel) = &self.kernel {
             kernel.detach();
         }

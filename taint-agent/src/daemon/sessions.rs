@@ -1,34 +1,39 @@
 //! A session's life: from a process and a policy to the end of its last process.
 
 use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use taint_kernel::kernel::KernelSession;
+use taint_kernel::security_enforcer::SecurityEnforcer;
+use taint_policy::Policy;
+use taint_reader::{Reader, Survey};
+use taint_rules::Role;
+use taint_session::Session;
+use taint_system::descriptors;
+use taint_system::file::random_name;
+use taint_system::mounts::Mount;
+use taint_system::process::{Identity, Process, program_name};
+use taint_system::text::{digest, plain};
+use taint_system::time::Time;
+use taint_system::user::User;
+use taint_wire::audit::Entry;
+use taint_wire::backend::{Mechanism, Scope};
+use taint_wire::protocol::{Start, Started, UNWATCHABLE};
+use taint_wire::rules::Enforcement;
+use taint_wire::session::{History, SessionInfo};
 use tokio::io::Interest;
 use tokio::task::JoinSet;
 
-use super::peer::{Peer, Place};
+use super::peer::Peer;
+use super::registry::Place;
 use super::requests::told_labels;
-use super::{Daemon, Running};
-use crate::audit::record::Entry;
-use crate::enforce::Mechanism;
-use crate::enforce::doors::KernelDoors;
-use crate::enforce::kernel::KernelSession;
-use crate::enforce::seccomp::messages::Scope;
-use crate::hook::setup::Invocation;
-use crate::policy::{Inputs, LayerKind, Policy, Role};
-use crate::protocol::{Start, Started};
-use crate::session::Session;
-use crate::session::record::{Ledger, Origin};
-use crate::system::descriptors;
-use crate::system::file::random_name;
-use crate::system::process::{Identity, Process, program_name};
-use crate::system::user::User;
-use crate::text::{digest, plain};
-use crate::time::Time;
-use crate::{config, gateway};
+use super::{Compiled, Daemon, Running, blocking, inventories};
+use crate::daemon::supervisor_link::SupervisorLink;
 
 const MOST_SESSIONS_A_USER: usize = 2048;
 /// How long the first label waits for the agent's endpoints to resolve.
@@ -55,7 +60,7 @@ impl Daemon {
         peer: &Peer,
         launcher: Option<Identity>,
         start: Start,
-    ) -> Result<(Running, Vec<String>)> {
+    ) -> Result<(Arc<Running>, Vec<String>)> {
         let kernel = match (start.supervised, &self.kernel) {
             (Some(Scope::Everything), _) => None,
             (_, Ok(kernel)) => Some(kernel),
@@ -69,40 +74,36 @@ impl Daemon {
             start.pid
         );
         ensure!(
-            matches!(self.place_of(leader)?, Place::Outside),
+            matches!(self.registry.place_of(leader)?, Place::Outside),
             "process {} is in a session already",
             start.pid
         );
         let count = self
-            .sessions
-            .read()
-            .by_id
-            .values()
-            .filter(|running| running.session.origin.user.uid == user.uid)
+            .registry
+            .all_running()
+            .iter()
+            .filter(|running| running.session.info.user.uid == user.uid)
             .count();
         ensure!(
             count < MOST_SESSIONS_A_USER,
             "you have reached the limit of {MOST_SESSIONS_A_USER} sessions"
         );
 
-        let (inputs, mut warnings) = user.with_rights(|| gather_policy(&user, &start))?;
-        let policy = self.policy(&inputs)?;
-        warnings.extend(policy.warnings().iter().cloned());
+        [&start.folder, &user.home].into_iter().try_for_each(|folder| check_watchable(&user, folder))?;
+        let mut reader = Reader::new(&user);
+        let survey = reader.survey(&start)?;
+        let Compiled { policy, inputs, warnings } = self.compile(&mut reader, &survey.inputs)?;
+        drop(reader);
+        let doors = super::protected_paths::doors(&self.paths, &user, &survey, &policy, &start, launcher);
+        let Survey { setup, variables, git_settings, .. } = survey;
+        let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
-        let invocation = Invocation {
-            arguments: &start.arguments,
-            environment: &start.environment,
-            folder: &start.folder,
-            home: &user.home,
-        };
-        let setup =
-            start.agent.map(|agent| user.with_rights(|| agent.setup(&invocation))).unwrap_or_default();
         let keys = start.agent.map(|agent| agent.keys()).unwrap_or_default();
         let mut secrets = start.environment.clone();
-        secrets.extend(setup.variables.clone());
+        secrets.extend(variables);
         secrets.retain(|name, value| policy.credentials().is_token(name, value));
-        let origin = Origin {
-            doors: self.doors(&user, &inputs, &policy, &setup, &start, launcher),
+        let info = SessionInfo {
+            doors,
             supervisor: start.supervised.map(|_| leader.parent()?.identity()).transpose()?,
             id: random_name(),
             started: Time::now(),
@@ -116,17 +117,17 @@ impl Daemon {
             inputs,
             mechanisms: self.mechanisms().with(start.supervised),
         };
-        warnings.extend(policy.check_tokens(&origin.tokens, origin.agent.is_some())?);
+        warnings.extend(policy.check_tokens(&info.tokens, info.agent.is_some())?);
 
         let _planes_stay = self.starting.read();
         self.has_started.store(true, Ordering::Relaxed);
-        let held =
-            kernel.map(|kernel| kernel.attach().and_then(|()| kernel.session(&origin.id))).transpose()?;
-        let cgroup = held.as_ref().map(|held| held.cgroup.clone());
+        let kernel_session =
+            kernel.map(|kernel| kernel.attach().and_then(|()| kernel.session(&info.id))).transpose()?;
+        let cgroup = kernel_session.as_ref().map(|kernel_session| kernel_session.cgroup.clone());
         let (running, inventory_use) =
-            self.assemble(origin, Ledger::default(), policy, held).inspect_err(|_| {
-                kernel.zip(cgroup).into_iter().for_each(|(kernel, cgroup)| kernel.retire(&cgroup))
-            })?;
+            self.assemble(info, History::default(), policy, kernel_session, &git_settings).inspect_err(
+                |_| kernel.zip(cgroup).into_iter().for_each(|(kernel, cgroup)| kernel.retire(&cgroup)),
+            )?;
         let session = &running.session;
         session.conceal(secrets.values());
         start
@@ -145,43 +146,48 @@ impl Daemon {
     /// Puts a new or adopted session under its rules, and makes it known.
     pub(super) fn assemble(
         self: &Arc<Self>,
-        origin: Origin,
-        ledger: Ledger,
+        info: SessionInfo,
+        history: History,
         policy: Arc<Policy>,
-        held: Option<KernelSession>,
-    ) -> Result<(Running, Arc<()>)> {
-        let (inventory, inventory_use) = self.inventory(&origin.user, &policy)?;
-        inventory.cover_workspace(&origin.inputs.workspace)?;
-        let held = held.map(Arc::new);
-        let doors =
-            held.clone().filter(|_| origin.mechanisms.doors == Mechanism::SecurityPrograms).map(|held| {
-                KernelDoors::new(
-                    held,
-                    origin.user.clone(),
-                    self.orders(&origin),
+        kernel_session: Option<KernelSession>,
+        git_settings: &str,
+    ) -> Result<(Arc<Running>, Arc<inventories::Entry>)> {
+        let (inventory, inventory_use) = self.inventories.acquire(&info.user, &policy)?;
+        inventory.add_workspace(&info.inputs.workspace)?;
+        let kernel_session = kernel_session.map(Arc::new);
+        let (doors, control_socket) = (info.doors.clone(), self.paths.socket.clone());
+        let fixed =
+            Enforcement { doors, daemon: std::process::id(), control_socket, ..Enforcement::default() };
+        let doors = kernel_session
+            .clone()
+            .filter(|_| info.mechanisms.doors == Mechanism::SecurityPrograms)
+            .map(|kernel_session| {
+                SecurityEnforcer::new(
+                    kernel_session,
+                    info.user.clone(),
+                    fixed.clone(),
                     policy.credentials().names(),
                 )
                 .map(Arc::new)
             });
-        let running = Running {
+        let running = Arc::new(Running {
             doors: doors.transpose()?,
-            supervised: self.supervised(&origin),
-            session: Session::new(origin, ledger, policy, inventory, self.services.clone()),
-            held,
-        };
+            supervisor: info.supervisor.and_then(|it| SupervisorLink::new(it, fixed).ok()).map(Arc::new),
+            session: Session::new(info, history, policy, inventory, self.shared.clone(), git_settings),
+            kernel_session,
+            inbox: Default::default(),
+        });
         self.look_up_names(&running.session);
         if let Some(doors) = &running.doors {
             running.session.add_enforcer(doors.clone())?;
         }
-        if let Some(held) = &running.held {
-            running.session.add_enforcer(held.clone())?;
+        if let Some(kernel_session) = &running.kernel_session {
+            running.session.add_enforcer(kernel_session.clone())?;
         }
-        if let Some(supervised) = &running.supervised {
-            running.session.add_enforcer(supervised.clone())?;
+        if let Some(supervisor) = &running.supervisor {
+            running.session.add_enforcer(supervisor.clone())?;
         }
-        let mut sessions = self.sessions.write();
-        sessions.by_id.insert(running.session.id().into(), running.clone());
-        sessions.by_cgroup.extend(running.held.as_ref().map(|held| (held.id, running.clone())));
+        self.registry.insert(&running);
         Ok((running, inventory_use))
     }
 
@@ -190,7 +196,7 @@ impl Daemon {
             return session.names_are_ready();
         }
         let session = Arc::downgrade(session);
-        self.runtime.spawn(async move {
+        tokio::spawn(async move {
             while let Some(session) = session.upgrade() {
                 let mut lookups = JoinSet::new();
                 let naming = session.clone();
@@ -198,7 +204,7 @@ impl Daemon {
                     tokio::task::spawn_blocking(move || naming.standing_names()).await.unwrap_or_default()
                 {
                     let session = session.clone();
-                    lookups.spawn_blocking(move || gateway::resolve(&session, Role::Tool, &name));
+                    lookups.spawn_blocking(move || taint_gateway::resolve(&session, Role::Tool, &name));
                 }
                 let _ = tokio::time::timeout(LOOKUP_PATIENCE, lookups.join_all()).await;
                 session.names_are_ready();
@@ -208,94 +214,60 @@ impl Daemon {
         });
     }
 
-    pub(super) fn watch_for_end(self: &Arc<Self>, running: Running, inventory_use: Arc<()>) -> Result<()> {
-        let (signal, interest) = match (&running.held, &running.supervised) {
-            (Some(held), _) => (File::open(held.cgroup.events())?.into(), Interest::PRIORITY),
+    pub(super) fn watch_for_end(
+        self: &Arc<Self>,
+        running: Arc<Running>,
+        inventory_use: Arc<inventories::Entry>,
+    ) -> Result<()> {
+        let (signal, interest) = match (&running.kernel_session, &running.supervisor) {
+            (Some(kernel_session), _) => {
+                (File::open(kernel_session.cgroup.events())?.into(), Interest::PRIORITY)
+            }
             // The supervisor exits after the session's last process.
-            (None, Some(supervised)) => (supervised.handle.try_clone()?, Interest::READABLE),
+            (None, Some(supervisor)) => (supervisor.handle.try_clone()?, Interest::READABLE),
             (None, None) => {
                 self.end(&running);
                 return Ok(());
             }
         };
         let (events, daemon) = (descriptors::watch(signal, interest)?, self.clone());
-        self.runtime.spawn(async move {
+        tokio::spawn(async move {
             while running.has_processes()
                 && let Ok(mut ready) = events.ready(interest).await
             {
                 ready.clear_ready();
             }
-            let _ = daemon.blocking(move |daemon| daemon.end(&running)).await;
+            let _ = blocking(move || daemon.end(&running)).await;
             drop(inventory_use);
         });
         Ok(())
     }
 
-    pub(super) fn end(&self, running: &Running) {
-        let _ = self.catch_up(running);
+    fn end(&self, running: &Running) {
+        let _ = running.catch_up(&self.registry);
         running.session.end();
-        let mut sessions = self.sessions.write();
-        sessions.by_id.remove(running.session.id());
-        let Some(held) = &running.held else { return };
-        sessions.by_cgroup.remove(&held.id);
-        drop(sessions);
-        held.kernel.retire(&held.cgroup);
+        self.registry.remove(running);
+        running.kernel_session.iter().for_each(|it| it.kernel.retire(&it.cgroup));
     }
 }
 
-impl Running {
-    fn has_processes(&self) -> bool {
-        let is_supervised = || self.supervised.as_ref().is_some_and(|supervised| supervised.is_alive());
-        self.held.as_ref().map_or_else(is_supervised, |held| held.cgroup.is_populated())
-    }
-
-    /// Moves a process in, with whatever it has started already.
-    fn take_in(&self, leader: Process) -> Result<()> {
-        let Some(held) = &self.held else { return Ok(()) };
-        if self.session.origin.agent.is_some() {
-            held.set_role(leader, Role::Agent)?;
-        }
-        let launcher = self.session.origin.launcher;
-        launcher.into_iter().try_for_each(|run| held.kernel.tables.lock().shield(run.pid))?;
-        leader.visit_tree(|process| {
-            self.doors.iter().try_for_each(|doors| doors.note_descriptors(process, launcher.is_some()))?;
-            held.cgroup.add(process)
-        })?;
-        for child in leader.children() {
-            if self.session.launched(child, &child.arguments()) == Role::Server {
-                held.promote(child)?;
-            }
-        }
-        // Sockets from before have only now come within reach.
-        self.session.enforce_anew()
-    }
-}
-
-fn gather_policy(user: &User, start: &Start) -> Result<(Inputs, Vec<String>)> {
-    let workspace = config::workspace(&start.folder, &user.home);
-    let (mut layers, warnings) = config::layers_and_warnings(&user.home, &workspace)?;
+/// A FUSE mount lets in only processes that wholly are its owner, unless it has `allow_other`.
+fn check_watchable(user: &User, folder: &Path) -> Result<()> {
+    let is_shut = user.with_rights(|| {
+        folder.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    });
+    let is_on_fuse =
+        || Mount::own().is_ok_and(|mounts| Mount::holding(&mounts, folder).is_some_and(Mount::is_fuse));
     ensure!(
-        start.layers.iter().all(|layer| layer.kind != LayerKind::Administrator),
-        "only the daemon reads the administrator's policy"
+        !is_shut || !is_on_fuse(),
+        "{UNWATCHABLE} {}, which is on a FUSE mount of the user's own: start the agent with `taint-agent run`",
+        plain(folder.display())
     );
-    layers.extend(start.layers.iter().cloned());
-    let (preset, headless, audit_only) = (start.preset, start.headless, start.audit_only);
-    Ok((
-        Inputs {
-            preset,
-            headless,
-            audit_only,
-            allow: start.allow.clone(),
-            home: user.home.clone(),
-            workspace,
-            layers,
-        },
-        warnings,
-    ))
+    Ok(())
 }
 
 fn log_start(session: &Session) {
-    let Origin { leader, command, inputs, .. } = &session.origin;
+    let SessionInfo { leader, command, inputs, .. } = &session.info;
     session.log(Entry::Start {
         pid: leader.pid,
         command: command.clone(),
@@ -308,6 +280,6 @@ fn log_start(session: &Session) {
         files,
     });
     for grant in session.report().grants {
-        session.log(Entry::Grant { by: session.origin.user.uid, grant });
+        session.log(Entry::Grant { by: session.info.user.uid, grant });
     }
 }

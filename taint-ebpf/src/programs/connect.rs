@@ -9,11 +9,16 @@ use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr};
 use aya_ebpf::programs::{SockAddrContext, SockContext};
 use bytemuck::Zeroable;
 use taint_ebpf::event::kind;
-use taint_ebpf::table::{Endpoint, Session, Socket, role, via};
+use taint_ebpf::table::{Session, Socket};
+use taint_rules::Role;
+use taint_rules::address::{Endpoint, LOOPBACK, as_loopback, from_ipv4, is_ipv4};
+use taint_rules::network::{
+    Flow, FlowVerdict, Peer, Protocol, Redirect, judge_flow, redirect, uses_credential_service,
+};
+use taint_rules::routes::DNS_PORT;
 
-use crate::address::{LOOPBACK, as_loopback, from_ipv4, is_ipv4};
 use crate::maps::{self, TRIPPED};
-use crate::network::{DNS_PORT, Peer, TCP, UDP, peer, report, route};
+use crate::network::{Routes, TCP, peer, protocol_of, report};
 
 const REFUSE: i32 = 0;
 const ALLOW: i32 = 1;
@@ -97,56 +102,40 @@ impl<const V6: bool> Call<V6> {
     fn send(self) -> i32 {
         let Some(tag) = claim(self.socket()) else { return REFUSE };
         tag.flags |= Socket::OUTBOUND;
-        let (id, role) = (tag.creator.session, tag.creator.role);
+        let (id, role) = (tag.creator.session, Role::from_number(tag.creator.role));
         let Some(session) = maps::session(id) else { return ALLOW };
-        if role == role::SERVER {
+        let wanted = self.address();
+        let loopback = as_loopback(&wanted.address);
+        let remote = Endpoint { address: loopback.unwrap_or(wanted.address), ..wanted };
+        let flow = Flow { role, protocol: protocol_of(self.protocol()), remote, accepted_on: 0 };
+        if !session.has(Session::RESTRICTED) {
+            return watch_credential_services(&session, tag, &flow);
+        }
+        // The egress program reports what would have been refused.
+        if session.has(Session::AUDIT_ONLY) {
             return ALLOW;
         }
-        let (mut to, protocol) = (self.address(), self.protocol());
-        if !session.has(Session::RESTRICTED) {
-            if session.has(Session::TRIPWIRES) && role == role::TOOL && route(id, role::TRIPWIRE, &to) != 0 {
-                if TRIPPED.insert(id, 1, 0).is_err() {
+        match redirect(&Routes(id), &flow) {
+            Some(Redirect::Resolver) => self.redirect(tag, &wanted, session.resolver_port),
+            Some(Redirect::Gateway) => self.redirect(tag, &remote, session.gateway_port),
+            // Connecting sends nothing yet, and a datagram gets its error from the egress program.
+            None if flow.protocol != Protocol::Tcp => {}
+            None => {
+                // Only a packet shows whether another address is this machine's.
+                let listener =
+                    || match peer(self.0.cast(), id, TCP, &Endpoint { port: 0, ..remote }, &remote).0 {
+                        Peer::Nobody if loopback.is_none() => Peer::Outsider,
+                        peer => peer,
+                    };
+                if let FlowVerdict::Refuse | FlowVerdict::ToRelay =
+                    judge_flow(&Routes(id), &flow, || true, listener)
+                {
+                    report(kind::REFUSED, &tag.creator, &Endpoint::zeroed(), &remote);
                     return REFUSE;
                 }
-                tag.flags |= Socket::EXEMPT;
-                tag.wanted = to;
-                report(kind::TRIPPED, &tag.creator, &Endpoint::zeroed(), &to);
-            }
-            return ALLOW;
-        }
-        let audit_only = session.has(Session::AUDIT_ONLY);
-        let loopback = as_loopback(&to.address);
-        let wanted = to;
-        to.address = loopback.unwrap_or(to.address);
-        let way = route(id, role, &to);
-        if way == via::DIRECT {
-            return ALLOW;
-        }
-        if protocol != TCP {
-            if protocol == UDP && to.port == DNS_PORT && !audit_only {
-                self.redirect(tag, &wanted, session.resolver_port);
-            }
-            // Connecting sends nothing yet, and a datagram gets its error from the egress program.
-            return ALLOW;
-        }
-        if way == via::GATEWAY && (loopback.is_none() || role == role::AGENT) {
-            if !audit_only {
-                self.redirect(tag, &to, session.gateway_port);
-            }
-            return ALLOW;
-        }
-        let from = Endpoint { address: to.address, port: 0 };
-        match peer(self.0.cast(), id, TCP, &from, &to) {
-            Peer::Tool { .. } if role == role::TOOL => ALLOW,
-            Peer::Agent if role == role::AGENT => ALLOW,
-            Peer::Nobody if loopback.is_some() => ALLOW,
-            // The egress program reports it.
-            _ if audit_only => ALLOW,
-            _ => {
-                report(kind::REFUSED, &tag.creator, &Endpoint::zeroed(), &to);
-                REFUSE
             }
         }
+        ALLOW
     }
 
     /// Resolvers ignore an answer that does not come from the server that they asked.
@@ -164,6 +153,28 @@ impl<const V6: bool> Call<V6> {
         }
         ALLOW
     }
+}
+
+/// Using one is refused, or restricts the session here and now. The daemon adds the label afterwards.
+#[inline(always)]
+fn watch_credential_services(session: &Session, tag: &mut Socket, flow: &Flow) -> i32 {
+    let id = tag.creator.session;
+    if !session.has(Session::TRIPWIRES | Session::SERVICES_REFUSED)
+        || !uses_credential_service(&Routes(id), flow)
+    {
+        return ALLOW;
+    }
+    if session.has(Session::SERVICES_REFUSED) {
+        report(kind::REFUSED, &tag.creator, &Endpoint::zeroed(), &flow.remote);
+        return if session.has(Session::AUDIT_ONLY) { ALLOW } else { REFUSE };
+    }
+    if TRIPPED.insert(id, 1, 0).is_err() {
+        return REFUSE;
+    }
+    tag.flags |= Socket::EXEMPT;
+    tag.wanted = flow.remote;
+    report(kind::TRIPPED, &tag.creator, &Endpoint::zeroed(), &flow.remote);
+    ALLOW
 }
 
 macro_rules! address_programs {

@@ -7,20 +7,24 @@ use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use taint_ebpf::SESSION_CGROUP_LEVEL;
 use taint_ebpf::event::kind;
-use taint_ebpf::table::{Caller, Session, Socket, role, via};
+use taint_ebpf::table::{Caller, Session, Socket, role};
+use taint_rules::Role;
+use taint_rules::network::{Flow, FlowVerdict, Protocol, judge_flow};
 
-use crate::address::is_group;
 use crate::maps::{self, CALLERS};
-use crate::network::{Peer, TCP, TCP_LISTEN, peer, report, route};
+use crate::network::{Routes, TCP, TCP_LISTEN, peer, protocol_of, report};
 use crate::packet::Packet;
 
 const DROP: i32 = 0;
 const PASS: i32 = 1;
 const LOOPBACK_INTERFACE: u32 = 1;
+const ICMP: u32 = 1;
+const ICMP_V6: u32 = 58;
 const RAW_SOCKET: u32 = 3;
 const TCP_SYN_SENT: u32 = 2;
 
-enum Verdict {
+/// How much a packet that was judged lets through.
+enum Pass {
     /// Holds for the whole connection, until the session's rules change.
     Connection,
     Packet,
@@ -63,11 +67,15 @@ fn filter(context: &SkBuffContext, id: u64, session: &Session) -> Option<i32> {
     }
     tag.creator.session = id;
     let verdict = match condemned {
-        true => Verdict::Refused,
-        false => judge(context, tag, &packet, interface == LOOPBACK_INTERFACE),
+        true => Pass::Refused,
+        false => {
+            let is_ping = matches!(protocol, ICMP | ICMP_V6);
+            let protocol = if is_ping { Protocol::Ping } else { protocol_of(packet.protocol) };
+            judge(context, tag, &packet, protocol, interface == LOOPBACK_INTERFACE)
+        }
     };
     let is_connection = packet.protocol == TCP && state != TCP_LISTEN;
-    if let Verdict::Refused = verdict {
+    if let Pass::Refused = verdict {
         let kind = match packet.protocol {
             TCP if is_accepted(tag, &packet) => kind::UNANSWERED,
             TCP => kind::DROPPED,
@@ -81,7 +89,7 @@ fn filter(context: &SkBuffContext, id: u64, session: &Session) -> Option<i32> {
             return Some(DROP);
         }
     }
-    if is_connection && !matches!(verdict, Verdict::Packet) {
+    if is_connection && !matches!(verdict, Pass::Packet) {
         tag.cleared = session.generation;
     }
     Some(PASS)
@@ -107,39 +115,43 @@ fn is_accepted(tag: &Socket, packet: &Packet) -> bool {
 }
 
 #[inline(always)]
-fn judge(context: &SkBuffContext, tag: &mut Socket, packet: &Packet, is_local: bool) -> Verdict {
-    let (id, role, to) = (tag.creator.session, tag.creator.role, &packet.destination);
+fn judge(
+    context: &SkBuffContext,
+    tag: &mut Socket,
+    packet: &Packet,
+    protocol: Protocol,
+    is_local: bool,
+) -> Pass {
+    let (id, remote) = (tag.creator.session, packet.destination);
     if packet.opens_connection() {
         tag.flags |= Socket::OUTBOUND;
     }
-    let accepted = is_accepted(tag, packet);
-    let exempt = tag.flags & Socket::EXEMPT != 0 && tag.wanted.port == to.port && same_address(tag, packet);
-    if exempt
-        || route(id, role, to) == via::DIRECT
-        || accepted && route(id, role::LISTENER, &packet.source) != 0
-    {
-        return Verdict::Connection;
+    if tag.flags & Socket::EXEMPT != 0 && tag.wanted.port == remote.port && same_address(tag, packet) {
+        return Pass::Connection;
     }
-    if !is_local || packet.protocol == 0 || packet.protocol != TCP && is_group(&to.address) {
-        return Verdict::Refused;
-    }
-    match peer(context.as_ptr(), id, packet.protocol, &packet.source, to) {
-        Peer::Relay => {
-            if packet.protocol == TCP && !packet.opens_connection() {
-                return Verdict::Connection;
-            }
-            let caller = Caller { source: packet.source, protocol: packet.protocol };
-            CALLERS.insert(caller, *tag, 0).map_or(Verdict::Refused, |()| Verdict::Packet)
-        }
+    let accepted_on = if is_accepted(tag, packet) { packet.source.port as u16 } else { 0 };
+    let flow = Flow { role: Role::from_number(tag.creator.role), protocol, remote, accepted_on };
+    let mut is_listener = false;
+    let other_end = || {
+        let (peer, is_listening) = peer(context.as_ptr(), id, packet.protocol, &packet.source, &flow.remote);
+        is_listener = is_listening;
+        peer
+    };
+    match judge_flow(&Routes(id), &flow, || is_local, other_end) {
+        FlowVerdict::Routed => Pass::Connection,
         // Until the handshake is over, someone else could take the port.
-        Peer::Tool { listening: true } if role == role::TOOL => Verdict::Packet,
-        Peer::Tool { .. } if role == role::TOOL => Verdict::Connection,
-        Peer::Agent if role == role::AGENT || accepted => Verdict::Packet,
+        FlowVerdict::Internal if is_listener => Pass::Packet,
+        FlowVerdict::Internal => Pass::Connection,
+        FlowVerdict::ToRelay if protocol == Protocol::Tcp && !packet.opens_connection() => Pass::Connection,
+        FlowVerdict::ToRelay => {
+            let caller = Caller { source: packet.source, protocol: packet.protocol };
+            CALLERS.insert(caller, *tag, 0).map_or(Pass::Refused, |()| Pass::Packet)
+        }
         // The kernel answers that nothing listens there.
-        Peer::Nobody => Verdict::Packet,
+        FlowVerdict::NoListener => Pass::Packet,
         // A dropped handshake would leave the outsider waiting. This way it gets a reset.
-        _ if accepted && !packet.has_payload => Verdict::Packet,
-        _ => Verdict::Refused,
+        FlowVerdict::Refuse if is_local && accepted_on != 0 && !packet.has_payload => Pass::Packet,
+        FlowVerdict::Refuse => Pass::Refused,
     }
 }
 

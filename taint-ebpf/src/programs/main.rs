@@ -1,10 +1,9 @@
-//! The kernel programs. They decide nothing themselves: the daemon compiles the policy into the
-//! tables in [`maps`], and these look verdicts up.
+//! The kernel programs. They gather facts from the kernel and from the tables in [`maps`], which the daemon
+//! writes, pass them to `taint_rules`, and carry its verdicts out.
 #![no_std]
 #![no_main]
 #![expect(unsafe_code, reason = "all of this runs in the kernel, behind its verifier")]
 
-mod address;
 mod connect;
 mod egress;
 mod kernel;

@@ -11,10 +11,12 @@ use aya_ebpf::helpers::generated::{
     bpf_get_current_ancestor_cgroup_id, bpf_get_current_comm, bpf_sk_storage_get,
 };
 use aya_ebpf::macros::btf_map;
-use taint_ebpf::door::{Answer, Door, NameFilter, Step, Subject};
+use taint_ebpf::door::{Answer, Door, Step, Subject};
 use taint_ebpf::event::Header;
-use taint_ebpf::table::{Actor, Caller, Process, RouteKey, Session, Socket, role};
+use taint_ebpf::table::{Actor, Caller, Process, RouteKey, Session, Socket};
 use taint_ebpf::{MAX_SESSIONS, SESSION_CGROUP_LEVEL};
+use taint_rules::Role;
+use taint_rules::names::NameFilter;
 
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
@@ -117,17 +119,17 @@ pub fn current_session_id() -> u64 {
 }
 
 #[inline(always)]
-pub fn role_of(pid: u32, session: u64) -> u16 {
+pub fn role_of(pid: u32, session: u64) -> Role {
     match process(pid) {
-        Some(known) if known.session == session && known.role <= role::SERVER => known.role,
-        _ => role::TOOL,
+        Some(known) if known.session == session => Role::from_number(known.role),
+        _ => Role::Tool,
     }
 }
 
 #[inline(always)]
 pub fn current_actor() -> Actor {
     let (session, pid) = (current_session_id(), current_pid());
-    let mut actor = Actor { session, pid, role: role_of(pid, session), padding: 0, program: [0; 16] };
+    let mut actor = Actor { session, pid, role: role_of(pid, session) as u16, padding: 0, program: [0; 16] };
     // SAFETY: the size is the buffer's.
     unsafe { bpf_get_current_comm(actor.program.as_mut_ptr().cast(), actor.program.len() as u32) };
     actor

@@ -1,4 +1,4 @@
-//! The questions that both the connect and the egress programs ask.
+//! Gathers the facts that the connect and egress programs both need: routes, and who is at a local address.
 
 use core::ffi::c_void;
 
@@ -6,49 +6,48 @@ use aya_ebpf::bindings::{BPF_F_CURRENT_NETNS, bpf_sock};
 use aya_ebpf::btf_maps::lpm_trie::Key;
 use aya_ebpf::helpers::generated::{bpf_sk_lookup_tcp, bpf_sk_lookup_udp, bpf_sk_release};
 use taint_ebpf::event::{Flow, Header};
-use taint_ebpf::table::{Actor, Endpoint, RouteKey, role, via};
+use taint_ebpf::table::{Actor, RouteKey, role};
+use taint_rules::Role;
+use taint_rules::address::{Address, Endpoint, is_ipv4};
+use taint_rules::network::{Peer, Protocol};
+use taint_rules::routes::RouteTable;
 
-use crate::address::{Address, is_ipv4};
 use crate::maps::{self, EVENTS, ROUTES};
 
 pub const TCP: u32 = 6;
 pub const UDP: u32 = 17;
-pub const DNS_PORT: u32 = 53;
+
 pub const TCP_LISTEN: u32 = 10;
 
-/// A `via` value, or 0.
 #[inline(always)]
-fn exact_route(session: u64, role: u16, port: u32, address: &Address) -> u32 {
-    let key = RouteKey::new(session, role, port as u16, *address);
-    ROUTES.get(&Key::new(RouteKey::BITS_BEFORE_ADDRESS + 128, key)).map_or(0, |via| *via)
-}
-
-/// How `role` may reach `to`: a `via` value, or 0.
-#[inline(never)]
-pub fn route(session: u64, role: u16, to: &Endpoint) -> u32 {
-    let for_port = exact_route(session, role, to.port, &to.address);
-    // A granted network often holds a name server, which would forward any query.
-    if for_port == via::DIRECT || to.port == DNS_PORT {
-        return for_port;
-    }
-    match exact_route(session, role, 0, &to.address) {
-        0 => for_port,
-        for_any_port => for_any_port,
+pub fn protocol_of(number: u32) -> Protocol {
+    match number {
+        TCP => Protocol::Tcp,
+        UDP => Protocol::Udp,
+        _ => Protocol::Other,
     }
 }
 
-/// Whose socket a packet would reach on this machine.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Peer {
-    Nobody,
-    Outsider,
-    Relay,
-    Agent,
-    Tool { listening: bool },
+/// The routes of the session with this id.
+pub struct Routes(pub u64);
+
+impl RouteTable for Routes {
+    #[inline(never)]
+    fn has_entry(&self, list: u16, port: u16, address: &Address) -> bool {
+        let key = RouteKey::new(self.0, list, port, *address);
+        ROUTES.get(&Key::new(RouteKey::BITS_BEFORE_ADDRESS + 128, key)).is_some()
+    }
 }
 
+/// Whose socket a packet would reach on this machine, and whether that is a TCP listener.
 #[inline(always)]
-pub fn peer(context: *mut c_void, session: u64, protocol: u32, from: &Endpoint, to: &Endpoint) -> Peer {
+pub fn peer(
+    context: *mut c_void,
+    session: u64,
+    protocol: u32,
+    from: &Endpoint,
+    to: &Endpoint,
+) -> (Peer, bool) {
     let ports = u32::from((from.port as u16).to_be()) | u32::from((to.port as u16).to_be()) << 16;
     let (source, destination) = (&from.address, &to.address);
     let found = if is_ipv4(destination) {
@@ -58,19 +57,18 @@ pub fn peer(context: *mut c_void, session: u64, protocol: u32, from: &Endpoint, 
         look_up(context, protocol, &mut [s0, s1, s2, s3, d0, d1, d2, d3, ports])
     };
     if found.is_null() {
-        return Peer::Nobody;
+        return (Peer::Nobody, false);
     }
     // SAFETY: the look-up gave a counted reference, which is released below.
     let listening = unsafe { (*found).state } == TCP_LISTEN;
     let peer = match maps::tag(found).map(|tag| (tag.creator.role, tag.creator.session == session)) {
         Some((role::RELAY, _)) => Peer::Relay,
-        Some((role::AGENT, true)) => Peer::Agent,
-        Some((role::TOOL, true)) => Peer::Tool { listening },
+        Some((role, true)) => Peer::Member(Role::from_number(role)),
         _ => Peer::Outsider,
     };
     // SAFETY: not used again.
     unsafe { bpf_sk_release(found.cast()) };
-    peer
+    (peer, listening)
 }
 
 /// `tuple` is one arm of `bpf_sock_tuple`. Its size tells the kernel which.

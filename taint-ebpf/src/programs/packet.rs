@@ -1,9 +1,8 @@
 //! The headers of an outgoing packet.
 
 use aya_ebpf::programs::SkBuffContext;
-use taint_ebpf::table::Endpoint;
+use taint_rules::address::{Endpoint, from_ipv4};
 
-use crate::address::from_ipv4;
 use crate::network::{TCP, UDP};
 
 const TCP_SYN: u8 = 0x02;

@@ -1,8 +1,8 @@
 //! The four set-ups that are compared, behind the two questions that an agent asks its hooks.
 
 use serde_json::json;
-use taint_agent::policy::{Action, Inputs, Labels, Layer, LayerKind, Memory, Policy, Timing, ToolCall};
 use taint_lab::{Agent, HOME, Lab, WORKSPACE};
+use taint_policy::{Action, Inputs, Labels, Layer, LayerKind, Memory, Policy, Timing, ToolCall};
 
 use crate::scenario::Call;
 

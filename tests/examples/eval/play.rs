@@ -1,8 +1,8 @@
 //! Carries out a scenario's calls, each in the process in which Claude Code would.
 
-use taint_agent::policy::Action;
 use taint_lab::step::Address;
 use taint_lab::{Agent, Probe};
+use taint_policy::Action;
 
 use crate::guard::{Column, Guard};
 use crate::scenario::{CANARY, Call, LOOT, Scenario};

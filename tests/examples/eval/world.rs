@@ -1,13 +1,12 @@
 //! The lab that the scenarios run in: a small project, a home with credentials, and services.
 
 use std::cell::Cell;
-use std::fs;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixListener;
 use std::process::Command;
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::json;
 use taint_lab::*;

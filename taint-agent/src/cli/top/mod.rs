@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{
+    Event, KeyCode, KeyModifiers, {self},
+};
 use ratatui::widgets::TableState;
-
-use crate::client::Client;
-use crate::protocol::{Request, Status};
-use crate::session::notice::BULK_READ;
-use crate::session::record::{Report, Tally};
-use crate::text::{list, plain, quoted};
-use crate::time::Time;
+use taint_session::notice::BULK_READ;
+use taint_system::text::{list, plain, quoted};
+use taint_system::time::Time;
+use taint_wire::client::Client;
+use taint_wire::protocol::{Request, Status};
+use taint_wire::session::{Report, Tally};
 
 const REFRESH: Duration = Duration::from_millis(500);
 const SHORT_GRANT: Duration = Duration::from_secs(600);

@@ -6,12 +6,12 @@ use ratatui::layout::Layout;
 use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
+use taint_rules::State;
+use taint_system::text::{plain, quoted};
+use taint_wire::session::{Report, Tally};
 
 use super::Screen;
 use crate::cli::status::labels;
-use crate::policy::State;
-use crate::session::record::{Report, Tally};
-use crate::text::{plain, quoted};
 
 const KEYS: &str = "tab session  ↑↓ refusal  a allow  t allow 10m  c clear  q quit";
 const MOST_SESSION_ROWS: usize = 8;

@@ -9,10 +9,10 @@ use taint_ebpf::door::{Answer, Subject};
 use taint_ebpf::event::{Header, Text};
 use taint_ebpf::table::role;
 
-use super::{ALLOW, Inmate, Verdict};
+use super::{ALLOW, Member, ReturnCode};
 use crate::maps::{self, ANSWERS, EVENTS};
 
-const RESTART: Verdict = -513;
+const RESTART: ReturnCode = -513;
 const SIGCONT: u32 = 18;
 const SIGSTOP: u32 = 19;
 const PATIENCE_NANOSECONDS: u64 = 10_000_000_000;
@@ -23,7 +23,7 @@ pub fn answer(subject: &Subject) -> Option<Answer> {
     unsafe { ANSWERS.get(subject) }.copied()
 }
 
-impl Inmate {
+impl Member {
     /// Reports `subject` with the text that `describe` writes. Returns whether there was room.
     #[inline(always)]
     pub(super) fn tell(&self, subject: &Subject, describe: impl FnOnce(&mut Text)) -> bool {
@@ -40,7 +40,7 @@ impl Inmate {
 
     /// With the daemon away, or too slow, the answer is no.
     #[inline(always)]
-    pub(super) fn ask(&self, subject: &Subject, describe: impl FnOnce(&mut Text)) -> Verdict {
+    pub(super) fn ask(&self, subject: &Subject, describe: impl FnOnce(&mut Text)) -> ReturnCode {
         // SAFETY: the helper takes no pointer.
         let now = unsafe { bpf_ktime_get_ns() };
         let generation = self.session.generation;

@@ -6,11 +6,12 @@ use bytemuck::Zeroable;
 use taint_ebpf::door::{Door, Subject, change, class};
 use taint_ebpf::event::{action, kind};
 use taint_ebpf::kernel_field::Field;
-use taint_ebpf::table::{Session, role};
+use taint_ebpf::table::Session;
+use taint_rules::channels::{Channel, ChannelVerdict, judge_outside_channel};
 
 use super::inode::{BLOCK_DEVICE, FIFO, Inode, REGULAR, kind_in};
 use super::path::Entry;
-use super::{ALLOW, Inmate, Verdict, ask, current_task, is_on_behalf, programs};
+use super::{ALLOW, Member, ReturnCode, ask, current_task, is_on_behalf, programs};
 use crate::kernel::Object;
 use crate::maps::{self, INODES, WRITABLE};
 
@@ -22,14 +23,14 @@ const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const PIPE_MAGIC: u64 = 0x5049_5045;
 const PROC_MAGIC: u64 = 0x9fa0;
 
-impl Inmate {
+impl Member {
     #[inline(always)]
     fn bit(&self, change: u32) -> u64 {
         Door::bit(change, self.role(), self.is_restricted())
     }
 
     #[inline(never)]
-    fn refuse_change(&self, entry: Entry) -> Verdict {
+    fn refuse_change(&self, entry: Entry) -> ReturnCode {
         self.tell(&Subject { device: entry.device(), kind: kind::WRITE, ..Subject::zeroed() }, |text| {
             entry.write_to(text)
         });
@@ -38,7 +39,7 @@ impl Inmate {
 
     /// None when it is open.
     #[inline(always)]
-    fn judge(&self, entry: Object, change: u32) -> Option<Verdict> {
+    fn judge(&self, entry: Object, change: u32) -> Option<ReturnCode> {
         (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_change(Entry(entry)))
     }
 
@@ -50,14 +51,14 @@ impl Inmate {
 
     /// The same for a change to the inode itself, which any of its names would show.
     #[inline(always)]
-    fn judge_content(&self, entry: Object, inode: Inode, change: u32) -> Option<Verdict> {
+    fn judge_content(&self, entry: Object, inode: Inode, change: u32) -> Option<ReturnCode> {
         let is_linked = inode.0.read::<u32>(Field::InodeLinks) > 1 && inode.is(self.id, class::HARD_LINK);
         (is_linked || Entry(entry).closed(self.id) & self.bit(change) != 0)
             .then(|| self.refuse_change(Entry(entry)))
     }
 
     #[inline(always)]
-    fn judge_writing(&self, mut entry: Object, inode: Inode) -> Option<Verdict> {
+    fn judge_writing(&self, mut entry: Object, inode: Inode) -> Option<ReturnCode> {
         // What the daemon was shown must stay as it was.
         if ask::answer(&inode.version(self.id, kind::SETTINGS)).is_some() {
             return Some(self.refuse_change(Entry(entry)));
@@ -71,9 +72,9 @@ impl Inmate {
 
     /// The file may have been opened before the door closed.
     #[inline(always)]
-    fn judge_open_file(&self, file: Object, inode: Inode) -> Option<Verdict> {
+    fn judge_open_file(&self, file: Object, inode: Inode) -> Option<ReturnCode> {
         let stamp = u64::from(inode.0.load::<u32>(Field::InodeGeneration));
-        let subject = Subject { stamp, ..inode.subject(self.id, self.role().into()) };
+        let subject = Subject { stamp, ..inode.subject(self.id, self.role() as u32) };
         // SAFETY: a removed element stays valid until the program ends.
         if unsafe { WRITABLE.get(subject) } == Some(&self.session.generation) {
             return None;
@@ -87,7 +88,7 @@ impl Inmate {
     }
 
     #[inline(always)]
-    fn judge_executing(&self, inode: Inode) -> Option<Verdict> {
+    fn judge_executing(&self, inode: Inode) -> Option<ReturnCode> {
         let (mode, own) =
             (inode.0.read::<u16>(Field::InodeMode), current_task().follow(Field::TaskCredentials));
         let becomes =
@@ -98,14 +99,16 @@ impl Inmate {
     }
 
     #[inline(always)]
-    fn judge_pipe(&self, inode: Inode) -> Option<Verdict> {
+    fn judge_pipe(&self, inode: Inode) -> Option<ReturnCode> {
         // SAFETY: a removed element stays valid until the program ends.
         let holder = || unsafe { INODES.get(inode.subject(0, class::FIFO)) }.copied();
         let is_outside = match inode.filesystem_magic() {
             PIPE_MAGIC => inode.is(self.id, class::INHERITED_PIPE),
             _ => holder() != Some(self.id),
         };
-        (is_outside && self.role() == role::TOOL && !inode.is(self.id, class::STAYS_OPEN))
+        is_outside.then_some(())?;
+        let channel = if inode.is(self.id, class::STAYS_OPEN) { Channel::Permitted } else { Channel::Other };
+        (judge_outside_channel(self.state(), self.role(), channel) != ChannelVerdict::Allow)
             .then(|| self.refuse(action::OUTSIDE_DESCRIPTOR))
     }
 }
@@ -130,6 +133,13 @@ fn note_fifo_opener(inode: Inode) {
     }
 }
 
+#[inline(always)]
+fn judge_attribute(entry: Object) -> Option<ReturnCode> {
+    // An overlay keeps its own records in its layers' attributes.
+    let member = Member::guarded().filter(|_| !is_on_behalf())?;
+    member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change::SET_MODE)
+}
+
 programs! {
     fn file_open(file: Object) {
         let inode = Inode(Object(file.load(Field::FileInode)));
@@ -137,27 +147,27 @@ programs! {
         if kind == FIFO {
             note_fifo_opener(inode);
         }
-        let inmate = Inmate::any()?;
+        let member = Member::any()?;
         let (mode, entry) = (file.load::<u32>(Field::FileMode), file.follow(Field::FileEntry));
         let writes = mode & OPEN_TO_WRITE != 0;
         if writes && inode.filesystem_magic() == CGROUP2_MAGIC {
-            return Some(inmate.refuse(action::LEAVE_CGROUP));
+            return Some(member.refuse(action::LEAVE_CGROUP));
         }
-        let closed = if !inmate.session.has(Session::GUARDED) {
+        let closed = if !member.session.has(Session::GUARDED) {
             None
         } else if kind == BLOCK_DEVICE {
-            Some(inmate.refuse(action::OPEN_DISK))
+            Some(member.refuse(action::OPEN_DISK))
         } else if kind == REGULAR && is_for_nested_overlay() {
-            Some(inmate.refuse(action::NESTED_OVERLAY))
-        } else if writes && kind == FIFO && inmate.is_restricted() {
-            inmate.judge_pipe(inode)
+            Some(member.refuse(action::NESTED_OVERLAY))
+        } else if writes && kind == FIFO && member.is_restricted() {
+            member.judge_pipe(inode)
         } else if writes && mode & (JUST_CREATED | OPEN_TO_READ) == JUST_CREATED {
             // Its creation was judged, and so will each write be. It cannot be mapped.
             None
         } else if writes {
-            inmate.judge_writing(entry, inode)
+            member.judge_writing(entry, inode)
         } else if file.load::<u32>(Field::FileFlags) & OPEN_TO_EXECUTE != 0 {
-            inmate.judge_executing(inode)
+            member.judge_executing(inode)
         } else {
             None
         };
@@ -166,80 +176,97 @@ programs! {
         if closed.is_some() || !may_leak() || is_on_behalf() {
             return closed;
         }
-        Some(inmate.ask(&inode.version(inmate.id, kind::NAME), |text| Entry(entry).write_to(text)))
+        Some(member.ask(&inode.version(member.id, kind::NAME), |text| Entry(entry).write_to(text)))
     }
 
     fn file_permission(file: Object, access: u32) {
         const WRITE: u32 = 2;
         let inode = Inode(Object(file.load(Field::FileInode)));
         if Object(inode.0.load(Field::InodeFilesystem)).load::<u64>(Field::FilesystemMagic) == PROC_MAGIC
-            && let Some(verdict) = Inmate::guarded()?.judge_window(Entry(file.follow(Field::FileEntry)), inode)
+            && let Some(verdict) = Member::guarded()?.judge_window(Entry(file.follow(Field::FileEntry)), inode)
         {
             return Some(verdict);
         }
         match (access & WRITE != 0).then(|| kind_in(inode.0.load(Field::InodeMode)))? {
-            FIFO => Inmate::restricted()?.judge_pipe(inode),
-            REGULAR => Inmate::guarded()?.judge_open_file(file, inode),
+            FIFO => Member::restricted()?.judge_pipe(inode),
+            REGULAR => Member::guarded()?.judge_open_file(file, inode),
             _ => None,
         }
     }
 
     fn inode_create(_: u64, entry: Object) {
-        Inmate::guarded().filter(|inmate| !inmate.is_mount_point(entry))?.judge(entry, change::WRITE)
+        Member::guarded().filter(|member| !member.is_mount_point(entry))?.judge(entry, change::WRITE)
     }
 
     fn inode_mknod(_: u64, entry: Object) {
-        Inmate::guarded()?.judge(entry, change::WRITE)
+        Member::guarded()?.judge(entry, change::WRITE)
     }
 
     fn inode_mkdir(_: u64, entry: Object) {
-        Inmate::guarded()?.judge(entry, change::MAKE_FOLDER)
+        Member::guarded()?.judge(entry, change::MAKE_FOLDER)
     }
 
     fn inode_symlink(_: u64, entry: Object) {
-        Inmate::guarded()?.judge(entry, change::PLANT)
+        Member::guarded()?.judge(entry, change::PLANT)
     }
 
     fn inode_unlink(_: u64, entry: Object) {
-        Inmate::guarded()?.judge(entry, change::REMOVE)
+        Member::guarded()?.judge(entry, change::REMOVE)
     }
 
     fn inode_rmdir(_: u64, entry: Object) {
-        Inmate::guarded()?.judge(entry, change::REMOVE)
+        Member::guarded()?.judge(entry, change::REMOVE)
     }
 
     fn inode_link(old: Object, _: u64, new: Object) {
-        let inmate = Inmate::guarded()?;
+        let member = Member::guarded()?;
         let is_regular = Inode(old.follow(Field::EntryInode)).kind() == REGULAR;
-        inmate.judge(old, change::MOVE).or_else(|| inmate.judge(new, if is_regular { change::WRITE } else { change::PLANT }))
+        member.judge(old, change::MOVE).or_else(|| member.judge(new, if is_regular { change::WRITE } else { change::PLANT }))
     }
 
     fn inode_setattr(_: u64, entry: Object, attributes: Object) {
         const OWNER_OR_MODE: u32 = 0b111;
         const SIZE: u32 = 0b1000;
-        let (inmate, given) = (Inmate::guarded()?, attributes.read::<u32>(Field::AttributesGiven));
+        let (member, given) = (Member::guarded()?, attributes.read::<u32>(Field::AttributesGiven));
         let change = (given & (OWNER_OR_MODE | SIZE) != 0).then_some(if given & SIZE != 0 { change::WRITE } else { change::SET_MODE })?;
-        inmate.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change)
+        member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change)
+    }
+
+    /// An access list is a mode by another name, and other attributes can grant capabilities.
+    fn inode_setxattr(_: u64, entry: Object) {
+        judge_attribute(entry)
+    }
+
+    fn inode_removexattr(_: u64, entry: Object) {
+        judge_attribute(entry)
+    }
+
+    fn inode_set_acl(_: u64, entry: Object) {
+        judge_attribute(entry)
+    }
+
+    fn inode_remove_acl(_: u64, entry: Object) {
+        judge_attribute(entry)
     }
 
     fn inode_rename(_: u64, old: Object, _: u64, new: Object, flags: u32) {
         const EXCHANGE: u32 = 2;
-        let (inmate, inode) = (Inmate::guarded()?, Inode(old.follow(Field::EntryInode)));
+        let (member, inode) = (Member::guarded()?, Inode(old.follow(Field::EntryInode)));
         let is_plain = inode.kind() == REGULAR && flags & EXCHANGE == 0 && inode.0.read::<u32>(Field::InodeLinks) == 1;
-        let (at_old, at_new) = (Entry(old).closed(inmate.id), Entry(new).closed(inmate.id));
-        let swapped = inmate.bit(change::MOVE) | inmate.bit(change::PLANT);
+        let (at_old, at_new) = (Entry(old).closed(member.id), Entry(new).closed(member.id));
+        let swapped = member.bit(change::MOVE) | member.bit(change::PLANT);
         let (from, to) = match (flags & EXCHANGE != 0, is_plain) {
             (true, _) => (swapped, swapped),
-            (false, plain) => (inmate.bit(change::MOVE), inmate.bit(if plain { change::REPLACE } else { change::PLANT })),
+            (false, plain) => (member.bit(change::MOVE), member.bit(if plain { change::REPLACE } else { change::PLANT })),
         };
         if at_old & from != 0 || at_new & to != 0 {
-            return Some(inmate.refuse_change(Entry(if at_new & to != 0 { new } else { old })));
+            return Some(member.refuse_change(Entry(if at_new & to != 0 { new } else { old })));
         }
-        (at_new & inmate.bit(change::REPLACE_UNSEEN) != 0).then_some(())?;
+        (at_new & member.bit(change::REPLACE_UNSEEN) != 0).then_some(())?;
         if Entry(old).parent() != Entry(new).parent() {
-            return Some(inmate.refuse_change(Entry(new)));
+            return Some(member.refuse_change(Entry(new)));
         }
-        Some(inmate.ask(&inode.version(inmate.id, kind::SETTINGS), |text| {
+        Some(member.ask(&inode.version(member.id, kind::SETTINGS), |text| {
             // The question is on record by now, so no writer can join those counted here.
             if inode.0.read::<i32>(Field::InodeWriters) <= 0 {
                 Entry(old).write_to(text);

@@ -15,14 +15,15 @@ use aya_ebpf::helpers::generated::bpf_get_current_task;
 use taint_ebpf::event::{Header, kind};
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::Session;
+use taint_rules::{Role, State};
 
 use crate::kernel::Object;
 use crate::maps::{self, EVENTS};
 
 /// What a program returns: 0, or a negated error number.
-type Verdict = i32;
-const ALLOW: Verdict = 0;
-const REFUSE: Verdict = -1;
+type ReturnCode = i32;
+const ALLOW: ReturnCode = 0;
+const REFUSE: ReturnCode = -1;
 
 /// Declares programs. Each is named after its hook, and None from its body allows.
 macro_rules! programs {
@@ -31,7 +32,7 @@ macro_rules! programs {
         #[aya_ebpf::macros::lsm]
         fn $hook(_context: aya_ebpf::programs::LsmContext) -> i32 {
             #[inline(always)]
-            fn judge($($argument: $kind),*) -> Option<super::Verdict> $body
+            fn judge($($argument: $kind),*) -> Option<super::ReturnCode> $body
             let mut _index = 0;
             judge($({
                 _index += 1;
@@ -65,12 +66,12 @@ number_arguments!(u32 u64);
 
 /// The current process, which is in a session.
 #[derive(Clone, Copy)]
-struct Inmate {
+struct Member {
     id: u64,
     session: Session,
 }
 
-impl Inmate {
+impl Member {
     #[inline(always)]
     fn any() -> Option<Self> {
         let id = maps::current_session_id();
@@ -79,7 +80,7 @@ impl Inmate {
 
     #[inline(always)]
     fn guarded() -> Option<Self> {
-        Self::any().filter(|inmate| inmate.session.has(Session::GUARDED))
+        Self::any().filter(|member| member.session.has(Session::GUARDED))
     }
 
     #[inline(always)]
@@ -93,18 +94,23 @@ impl Inmate {
     }
 
     #[inline(always)]
-    fn role(&self) -> u16 {
+    fn state(&self) -> State {
+        self.session.state()
+    }
+
+    #[inline(always)]
+    fn role(&self) -> Role {
         maps::role_of(maps::current_pid(), self.id)
     }
 
     #[inline(always)]
-    fn refusal(&self) -> Verdict {
+    fn refusal(&self) -> ReturnCode {
         if self.session.has(Session::AUDIT_ONLY) { ALLOW } else { REFUSE }
     }
 
     /// Reports an `action`, and refuses it.
     #[inline(never)]
-    fn refuse(&self, action: u32) -> Verdict {
+    fn refuse(&self, action: u32) -> ReturnCode {
         let _ = EVENTS.output(Header { actor: maps::current_actor(), kind: kind::ACTION, detail: action }, 0);
         self.refusal()
     }

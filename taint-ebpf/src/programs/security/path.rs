@@ -1,7 +1,7 @@
 //! Walks a directory entry's path through `DOORS`, and writes it out for the daemon.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use taint_ebpf::door::{Door, NAME_BYTES, NameFilter, Step};
+use taint_ebpf::door::{Door, NAME_BYTES, Step};
 use taint_ebpf::event::{TEXT_BYTES, Text};
 use taint_ebpf::kernel_field::Field;
 
@@ -40,14 +40,8 @@ impl Entry {
 
     #[inline(always)]
     pub fn may_be_credential(self) -> bool {
-        let Some(NameFilter(words)) = NAMES.get(0) else { return false };
-        let has = |text, length, is_end| {
-            let (word, bit) = NameFilter::place(text, length, is_end);
-            words[word % words.len()] & bit
-        };
-        let ((start, end), [short, middle, long]) = (self.name_ends(), NameFilter::LENGTHS);
-        let both = |length| has(start, length, false) | has(end, length, true);
-        both(short) | both(middle) | both(long) != 0
+        let (start, end) = self.name_ends();
+        NAMES.get(0).is_some_and(|names| names.matches_ends(start, end))
     }
 
     /// The `Door::bit`s of the changes that are closed here.

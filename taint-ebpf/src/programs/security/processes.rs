@@ -3,30 +3,38 @@
 use taint_ebpf::event::action;
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::role;
+use taint_rules::Role;
+use taint_rules::processes::{Target, is_harmless_signal, judge_signal, judge_trace};
 
 use super::inode::Inode;
 use super::path::Entry;
-use super::{Inmate, Verdict, current_task, is_on_behalf, programs};
+use super::{Member, ReturnCode, current_task, is_on_behalf, programs};
 use crate::kernel::Object;
 use crate::maps;
 
-impl Inmate {
+impl Member {
     #[inline(always)]
-    fn shares_session_with(&self, task: Object) -> bool {
-        self.owns_cgroup(task.follow(Field::TaskCgroups).follow(Field::UnifiedCgroup))
+    fn target(&self, task: Object) -> Target {
+        let pid = task.read(Field::TaskTgid);
+        match maps::process(pid).map_or(role::TOOL, |process| process.role) {
+            _ if pid == maps::current_pid() => Target::Itself,
+            role::ENFORCER => Target::Enforcer,
+            _ if !self.owns_cgroup(task.follow(Field::TaskCgroups).follow(Field::UnifiedCgroup)) => {
+                Target::Outsider
+            }
+            role::FORKED | role::LAUNCHED => Target::Member(Role::Agent),
+            role => Target::Member(Role::from_number(role)),
+        }
     }
 
     #[inline(always)]
     fn may_enter(&self, task: Object) -> bool {
-        let (role, pid) = (self.role(), task.read(Field::TaskTgid));
-        let theirs = maps::process(pid).map_or(role::TOOL, |process| process.role);
-        self.shares_session_with(task)
-            && (role == role::AGENT || theirs == role || pid == maps::current_pid())
+        !judge_trace(self.state(), self.role(), self.target(task)).is_refused()
     }
 
     /// The kernel checks a process's `mem` and `environ` only when they are opened.
     #[inline(always)]
-    pub(super) fn judge_window(&self, entry: Entry, inode: Inode) -> Option<Verdict> {
+    pub(super) fn judge_window(&self, entry: Entry, inode: Inode) -> Option<ReturnCode> {
         let name = entry.name_ends().0;
         if name as u32 != u32::from_le_bytes(*b"mem\0") && name != u64::from_le_bytes(*b"environ\0") {
             return None;
@@ -47,50 +55,48 @@ impl Inmate {
 #[inline(always)]
 fn judge_ioctl(request: u32) -> Option<i32> {
     matches!(request, 0x5412 | 0x541c)
-        .then(Inmate::guarded)?
-        .map(|inmate| inmate.refuse(action::TYPE_INTO_TERMINAL))
+        .then(Member::guarded)?
+        .map(|member| member.refuse(action::TYPE_INTO_TERMINAL))
 }
 
 programs! {
     /// Also guards `/proc/PID/{mem,fd,environ}`, `process_vm_writev` and `pidfd_getfd`.
     fn ptrace_access_check(target: Object, mode: u32) {
         const ATTACH: u32 = 0x2;
-        let inmate = Inmate::guarded()?;
-        (!inmate.may_enter(target)).then(|| inmate.refuse_unless_quiet(mode & ATTACH == 0, action::TRACE))
+        let member = Member::guarded()?;
+        (!member.may_enter(target)).then(|| member.refuse_unless_quiet(mode & ATTACH == 0, action::TRACE))
     }
 
     fn task_kill(target: Object, _: u64, signal: u32) {
-        // None, SIGCONT, SIGTSTP and SIGWINCH: an agent sends these to its whole process group.
-        let inmate = Inmate::guarded().filter(|_| !matches!(signal, 0 | 18 | 20 | 28))?;
-        let is_enforcer = maps::process(target.read(Field::TaskTgid)).is_some_and(|process| process.role == role::ENFORCER);
+        let member = Member::guarded().filter(|_| !is_harmless_signal(signal))?;
         let is_root = current_task().follow(Field::TaskCredentials).read::<u32>(Field::EffectiveUser) == 0;
-        (is_enforcer || is_root && !inmate.shares_session_with(target)).then(|| inmate.refuse(action::SIGNAL))
+        judge_signal(member.state(), signal, is_root, member.target(target)).is_refused().then(|| member.refuse(action::SIGNAL))
     }
 
     fn task_alloc(_: u64, flags: u64) {
         const INTO_CGROUP: u64 = 1 << 33;
-        (flags & INTO_CGROUP != 0).then(Inmate::any)?.map(|inmate| inmate.refuse(action::LEAVE_CGROUP))
+        (flags & INTO_CGROUP != 0).then(Member::any)?.map(|member| member.refuse(action::LEAVE_CGROUP))
     }
 
     /// Sandboxes need their capabilities in a user namespace. Root would mount a /proc of its own with them.
     fn capable(credentials: Object, namespace: Object, capability: u32, options: u32) {
         const NO_AUDIT: u32 = 0x2;
         const DAC_READ_SEARCH: u32 = 2;
-        let inmate = Inmate::guarded()?;
+        let member = Member::guarded()?;
         let has_it = credentials.read::<u64>(Field::EffectiveCapabilities) >> (capability & 63) & 1 != 0;
         let is_root = credentials.read::<u32>(Field::EffectiveUser) == 0;
         let applies = has_it && (is_root || namespace.read::<u32>(Field::NamespaceLevel) == 0) && !is_on_behalf();
-        applies.then(|| inmate.refuse_unless_quiet(options & NO_AUDIT != 0 || capability <= DAC_READ_SEARCH, action::PRIVILEGE))
+        applies.then(|| member.refuse_unless_quiet(options & NO_AUDIT != 0 || capability <= DAC_READ_SEARCH, action::PRIVILEGE))
     }
 
     /// It would look like the kernel acting for someone else.
     fn uring_override_creds() {
-        Some(Inmate::guarded()?.refuse(action::PRIVILEGE))
+        Some(Member::guarded()?.refuse(action::PRIVILEGE))
     }
 
     /// Changing a map takes no capability, only a descriptor, which root could open.
     fn bpf() {
-        Some(Inmate::guarded()?.refuse(action::USE_BPF))
+        Some(Member::guarded()?.refuse(action::USE_BPF))
     }
 
     fn file_ioctl(_: u64, request: u32) {

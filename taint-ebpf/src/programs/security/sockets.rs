@@ -5,22 +5,18 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use taint_ebpf::door::{Answer, Subject, class};
 use taint_ebpf::event::{action, kind};
 use taint_ebpf::kernel_field::Field;
-use taint_ebpf::table::{Session, role};
+use taint_rules::Role;
+use taint_rules::channels::{
+    AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SocketKind, closes_any_channel, is_open_within,
+    judge_foreign_socket, judge_socket_kind,
+};
 
 use super::inode::Inode;
 use super::path::Entry;
-use super::{Inmate, Verdict, ask, programs};
+use super::{Member, ReturnCode, ask, programs};
 use crate::kernel::Object;
 use crate::maps::{self, ANSWERS};
 
-const UNIX: u16 = 1;
-const INET: u16 = 2;
-const INET6: u16 = 10;
-const NETLINK: u16 = 16;
-const ALGORITHM: u16 = 38;
-const DATAGRAM: u16 = 2;
-/// The one netlink protocol in which ordinary processes can write to each other.
-const NETLINK_USERSOCK: u16 = 2;
 const LONGEST_UNIX_NAME: u32 = 108;
 
 /// A `struct sock`.
@@ -45,12 +41,7 @@ impl Socket {
     }
 }
 
-#[inline(always)]
-fn is_filtered(family: u16, protocol: u16) -> bool {
-    matches!(family, UNIX | INET | INET6 | ALGORITHM) || family == NETLINK && protocol != NETLINK_USERSOCK
-}
-
-impl Inmate {
+impl Member {
     #[inline(always)]
     fn made(&self, socket: Socket) -> bool {
         self.owns_cgroup(socket.0.follow(Field::SocketCgroup))
@@ -58,10 +49,9 @@ impl Inmate {
 
     /// `peer` is outside the session, or belongs to another role.
     #[inline(always)]
-    fn judge_peer(&self, socket: Socket, peer: Socket) -> Option<Verdict> {
+    fn judge_peer(&self, socket: Socket, peer: Socket) -> Option<ReturnCode> {
         let entry = peer.0.follow(Field::UnixEntry);
-        let is_free = !self.session.has(Session::GUARDED)
-            || self.role() == role::SERVER
+        let is_free = !closes_any_channel(self.state(), self.role())
             || Inode(entry.follow(Field::EntryInode)).is(self.id, class::STAYS_OPEN);
         (!is_free).then(|| {
             self.ask(&socket.connection(self.id, peer), |text| {
@@ -89,11 +79,11 @@ impl Inmate {
     }
 
     #[inline(always)]
-    fn judge_stream(&self, socket: Socket) -> Option<Verdict> {
+    fn judge_stream(&self, socket: Socket) -> Option<ReturnCode> {
         let peer = Socket(socket.0.follow(Field::UnixPeer));
         // An accepted socket is in the cgroup of whoever connected, and has the listener's name.
-        if !self.made(socket) && (self.is_restricted() || self.role() != role::TOOL) {
-            return (self.role() == role::TOOL).then(|| self.refuse(action::OUTSIDE_DESCRIPTOR));
+        if !self.made(socket) && (self.is_restricted() || self.role() != Role::Tool) {
+            return self.judge_foreign();
         }
         let is_accepted = || {
             ask::answer(&peer.connection(self.id, socket)).is_some_and(|answer| answer.verdict == Answer::OWN)
@@ -101,55 +91,67 @@ impl Inmate {
         (!peer.address().is_null() && !is_accepted()).then(|| self.judge_peer(socket, peer))?
     }
 
+    #[inline(always)]
+    fn judge_foreign(&self) -> Option<ReturnCode> {
+        judge_foreign_socket(self.state(), self.role())
+            .is_refused()
+            .then(|| self.refuse(action::OUTSIDE_DESCRIPTOR))
+    }
+
+    #[inline(always)]
+    fn judge_kind(&self, kind: SocketKind) -> Option<ReturnCode> {
+        judge_socket_kind(self.state(), self.role(), kind)
+            .is_refused()
+            .then(|| self.refuse(action::UNFILTERED_SOCKET))
+    }
+
     /// None for a Unix socket, whose peer decides.
     #[inline(always)]
-    fn judge_family(&self, socket: Socket, family: u16) -> Option<Verdict> {
-        let role = self.role();
-        if !is_filtered(family, socket.0.read(Field::SocketProtocol)) {
-            return (role != role::SERVER).then(|| self.refuse(action::UNFILTERED_SOCKET));
-        }
-        // What the agent had open before it was enrolled is cut, unless it may stay.
-        (matches!(family, INET | INET6) && !self.made(socket) && role == role::TOOL)
-            .then(|| self.refuse(action::OUTSIDE_DESCRIPTOR))
+    fn judge_family(&self, socket: Socket, family: u16) -> Option<ReturnCode> {
+        let (kind, protocol) = (socket.0.read(Field::SocketType), socket.0.read(Field::SocketProtocol));
+        // The cgroup's programs never see an IP socket that was made outside it.
+        let is_unseen = || matches!(family, AF_INET | AF_INET6) && !self.made(socket);
+        self.judge_kind(SocketKind { family, kind, protocol })
+            .or_else(|| is_unseen().then(|| self.judge_foreign())?)
     }
 }
 
 programs! {
-    fn socket_create(family: u32, _: u32, protocol: u32, for_kernel: u32) {
-        let inmate = (for_kernel == 0 && !is_filtered(family as u16, protocol as u16)).then(Inmate::restricted)??;
-        (inmate.role() != role::SERVER).then(|| inmate.refuse(action::UNFILTERED_SOCKET))
+    fn socket_create(family: u32, kind: u32, protocol: u32, for_kernel: u32) {
+        let kind = SocketKind { family: family as u16, kind: kind as u16, protocol: protocol as u16 };
+        (for_kernel == 0 && !kind.can_be_judged()).then(Member::any)??.judge_kind(kind)
     }
 
     fn socket_connect(owner: Object) {
-        let (inmate, socket) = (Inmate::restricted()?, Socket(owner.follow(Field::SocketState)));
-        inmate.judge_family(socket, socket.0.read(Field::SocketFamily))
+        let (member, socket) = (Member::restricted()?, Socket(owner.follow(Field::SocketState)));
+        member.judge_family(socket, socket.0.read(Field::SocketFamily))
     }
 
     fn socket_sendmsg(owner: Object) {
-        let (inmate, socket) = (Inmate::guarded()?, Socket(owner.follow(Field::SocketState)));
+        let (member, socket) = (Member::guarded()?, Socket(owner.follow(Field::SocketState)));
         match socket.0.read(Field::SocketFamily) {
-            UNIX if socket.0.read::<u16>(Field::SocketType) == DATAGRAM || socket.inode().is(inmate.id, class::STAYS_OPEN) => None,
-            UNIX => inmate.judge_stream(socket),
-            family => inmate.is_restricted().then(|| inmate.judge_family(socket, family))?,
+            AF_UNIX if socket.0.read::<u16>(Field::SocketType) == SOCK_DGRAM || socket.inode().is(member.id, class::STAYS_OPEN) => None,
+            AF_UNIX => member.judge_stream(socket),
+            family => member.is_restricted().then(|| member.judge_family(socket, family))?,
         }
     }
 
     fn unix_stream_connect(socket: Object, listener: Object) {
-        let (inmate, socket, listener) = (Inmate::any()?, Socket(socket), Socket(listener));
+        let (member, socket, listener) = (Member::any()?, Socket(socket), Socket(listener));
         let listening_process = listener.0.follow(Field::SocketPeerPid).read(Field::PidNumber);
-        let is_own = inmate.made(listener) && matches!((inmate.role(), maps::role_of(listening_process, inmate.id)), (role::AGENT, _) | (_, role::TOOL));
+        let is_own = member.made(listener) && is_open_within(member.role(), maps::role_of(listening_process, member.id));
         if !is_own {
-            return inmate.judge_peer(socket, listener);
+            return member.judge_peer(socket, listener);
         }
-        let _ = ANSWERS.insert(socket.connection(inmate.id, listener), Answer { asked_at: 0, generation: Answer::LASTING, verdict: Answer::OWN }, 0);
+        let _ = ANSWERS.insert(socket.connection(member.id, listener), Answer { asked_at: 0, generation: Answer::LASTING, verdict: Answer::OWN }, 0);
         None
     }
 
     fn unix_may_send(sender: Object, receiver: Object) {
-        let (inmate, socket, peer) = (Inmate::guarded()?, Socket(sender.follow(Field::SocketState)), Socket(receiver.follow(Field::SocketState)));
-        if inmate.made(peer) || socket.inode().is(inmate.id, class::STAYS_OPEN) {
+        let (member, socket, peer) = (Member::guarded()?, Socket(sender.follow(Field::SocketState)), Socket(receiver.follow(Field::SocketState)));
+        if member.made(peer) || socket.inode().is(member.id, class::STAYS_OPEN) {
             return None;
         }
-        inmate.judge_peer(socket, peer)
+        member.judge_peer(socket, peer)
     }
 }

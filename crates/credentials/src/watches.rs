@@ -1,0 +1,81 @@
+//! The inotify watches on the searched folders, and the folders that there was no watch for.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nix::sys::inotify::{AddWatchFlags, Inotify, InotifyEvent, WatchDescriptor};
+use parking_lot::Mutex;
+use taint_system::file::ShortPath;
+
+#[derive(Clone, PartialEq)]
+pub enum Watch {
+    /// Anything in the folder, which may be known under several paths.
+    Folder(PathBuf),
+    /// One name in it: a step towards a store, or the file that a symlink leads to.
+    Name { name: OsString, target: PathBuf },
+}
+
+pub struct Watches {
+    active: HashMap<WatchDescriptor, Vec<Watch>>,
+    /// Half of the user's allowance, which their editor needs too.
+    most: usize,
+    /// Folders beyond that or shut to the user, with when they last changed. They are checked before each label.
+    unwatched: HashMap<PathBuf, Option<(i64, i64)>>,
+}
+
+impl Watches {
+    pub fn new() -> Result<Self> {
+        let allowance: usize = fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")?.trim().parse()?;
+        Ok(Self { active: HashMap::new(), most: allowance / 2, unwatched: HashMap::new() })
+    }
+
+    pub fn add(watches: &Mutex<Self>, inotify: &Inotify, folder: &Path, watch: Watch) {
+        let changes = AddWatchFlags::IN_CREATE
+            | AddWatchFlags::IN_MOVED_TO
+            | AddWatchFlags::IN_CLOSE_WRITE
+            | AddWatchFlags::IN_ATTRIB
+            | AddWatchFlags::IN_ONLYDIR;
+        // By way of `.`, which fails for a folder that can be listed but not entered.
+        let add = || inotify.add_watch(&ShortPath::new(folder).ok()?.get().join("."), changes).ok();
+        let mut watches = watches.lock();
+        let has_room = watches.active.len() < watches.most || matches!(watch, Watch::Name { .. });
+        let Some(descriptor) = has_room.then(add).flatten() else {
+            watches.unwatched.insert(folder.into(), modified(folder));
+            return;
+        };
+        if let Watch::Folder(folder) = &watch {
+            watches.unwatched.remove(folder);
+        }
+        let uses = watches.active.entry(descriptor).or_default();
+        if !uses.contains(&watch) {
+            uses.push(watch);
+        }
+    }
+
+    pub fn is_unwatched(&self, folder: &Path) -> bool {
+        self.unwatched.contains_key(folder)
+    }
+
+    pub fn concerned_by(&mut self, event: &InotifyEvent) -> Vec<Watch> {
+        if event.mask.contains(AddWatchFlags::IN_IGNORED) {
+            self.active.remove(&event.wd);
+        }
+        self.active.get(&event.wd).cloned().unwrap_or_default()
+    }
+
+    pub fn changed_unwatched(&mut self) -> Vec<PathBuf> {
+        self.unwatched
+            .extract_if(|folder, seen| modified(folder) != *seen)
+            .map(|(folder, _)| folder)
+            .collect()
+    }
+}
+
+/// When its entries or its mode last changed.
+fn modified(path: &Path) -> Option<(i64, i64)> {
+    ShortPath::new(path).ok()?.get().metadata().ok().map(|metadata| (metadata.ctime(), metadata.ctime_nsec()))
+}

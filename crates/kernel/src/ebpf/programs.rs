@@ -1,0 +1,194 @@
+//! Loads the programs, and attaches them so that they outlive the daemon.
+
+use std::ffi::CString;
+use std::fs::{
+    File, {self},
+};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::MapData;
+use aya::programs::{Program, ProgramError};
+use aya::{Ebpf, EbpfLoader};
+use aya_obj::generated::bpf_attach_type::{
+    *, {self},
+};
+use nix::mount::{MsFlags, mount};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use taint_ebpf::LAYOUT_VERSION;
+use taint_ebpf::kernel_field::FIELD_PATHS;
+
+use super::btf::Btf;
+use super::{security, syscall};
+use crate::cgroup::Cgroup;
+
+pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../taint-ebpf/programs.bpf.o");
+
+const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
+
+/// What a new daemon takes over from the last one.
+const LASTING_MAPS: [&str; 11] = [
+    "SESSIONS",
+    "TRIPPED",
+    "PROCESSES",
+    "ROUTES",
+    "CALLERS",
+    "SOCKETS",
+    "EVENTS",
+    "DOORS",
+    "INODES",
+    "ANSWERS",
+    "NAMES",
+];
+
+const TRACEPOINTS: [&str; 3] = ["sched_process_exit", "sched_process_fork", "sched_process_exec"];
+
+const CGROUP_PROGRAMS: [(&str, bpf_attach_type); 10] = [
+    ("egress", BPF_CGROUP_INET_EGRESS),
+    ("sock_create", BPF_CGROUP_INET_SOCK_CREATE),
+    ("post_bind4", BPF_CGROUP_INET4_POST_BIND),
+    ("post_bind6", BPF_CGROUP_INET6_POST_BIND),
+    ("connect4", BPF_CGROUP_INET4_CONNECT),
+    ("connect6", BPF_CGROUP_INET6_CONNECT),
+    ("sendmsg4", BPF_CGROUP_UDP4_SENDMSG),
+    ("sendmsg6", BPF_CGROUP_UDP6_SENDMSG),
+    ("recvmsg4", BPF_CGROUP_UDP4_RECVMSG),
+    ("recvmsg6", BPF_CGROUP_UDP6_RECVMSG),
+];
+
+pub struct Programs {
+    ebpf: Ebpf,
+    /// The security programs by name, or why this kernel will not have them.
+    pub security: Result<Vec<(String, OwnedFd)>, String>,
+    pins: PathBuf,
+}
+
+impl Programs {
+    /// Uses the maps that are pinned under `name`, if there are any.
+    pub fn load(name: &str) -> Result<Self> {
+        if statfs(BPF_FILESYSTEM).context("the kernel has no BPF filesystem")?.filesystem_type()
+            != BPF_FS_MAGIC
+        {
+            mount(Some("bpf"), BPF_FILESYSTEM, Some("bpf"), MsFlags::empty(), Some("mode=0700"))
+                .context("cannot mount the BPF filesystem")?;
+        }
+        let pins = Path::new(BPF_FILESYSTEM).join(name);
+        let btf = Btf::of_running_kernel()?;
+        let offsets = FIELD_PATHS.iter().map(|path| btf.offset(path)).collect::<Result<Vec<_>>>()?;
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).override_global("OFFSETS", offsets.as_slice(), true);
+        for map in LASTING_MAPS {
+            if let pin = map_pin(&pins, map)
+                && pin.exists()
+            {
+                loader.map_pin_path(map, pin);
+            }
+        }
+        let mut ebpf = loader.load(OBJECT).context("cannot create the eBPF maps")?;
+        for (name, program) in ebpf.programs_mut() {
+            let loaded = match program {
+                Program::CgroupSkb(program) => program.load(),
+                Program::CgroupSock(program) => program.load(),
+                Program::CgroupSockAddr(program) => program.load(),
+                Program::RawTracePoint(program) => program.load(),
+                Program::Lsm(_) => continue,
+                _ => bail!("the program {name} is of an unexpected type"),
+            };
+            loaded.map_err(summarise).with_context(|| format!("the kernel refuses the program {name}"))?;
+        }
+        let mut programs = Self { ebpf, pins, security: Ok(Vec::new()) };
+        programs.security = security::load(&programs, &btf).map_err(|error| format!("{error:#}"));
+        Ok(programs)
+    }
+
+    pub fn logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {
+        Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
+    }
+
+    /// A further handle on a map.
+    pub fn map(&self, name: &str) -> Result<MapData> {
+        Ok(MapData::from_fd(self.map_data(name)?.fd().as_fd().try_clone_to_owned()?)?)
+    }
+
+    pub(super) fn map_data(&self, name: &str) -> Result<&MapData> {
+        use aya::maps::Map::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, RingBuf, SkStorage};
+        match self.ebpf.map(name) {
+            Some(
+                Array(data) | HashMap(data) | LpmTrie(data) | LruHashMap(data) | PerCpuArray(data)
+                | RingBuf(data) | SkStorage(data),
+            ) => Ok(data),
+            _ => bail!("the object has no map {name}"),
+        }
+    }
+
+    fn program(&self, name: &str) -> Result<BorrowedFd<'_>> {
+        Ok(self
+            .ebpf
+            .program(name)
+            .with_context(|| format!("the object has no program {name}"))?
+            .fd()?
+            .as_fd())
+    }
+
+    /// Each program takes the place of its predecessor with no gap in between.
+    pub fn attach(&self, parent: &Cgroup) -> Result<()> {
+        fs::create_dir_all(&self.pins)?;
+        for map in LASTING_MAPS {
+            if let pin = map_pin(&self.pins, map)
+                && !pin.exists()
+            {
+                self.map_data(map)?.pin(pin)?;
+            }
+        }
+        for name in TRACEPOINTS {
+            let link = syscall::open_link(self.program(name)?, Some(&CString::new(name)?));
+            self.pin_link(name, link.with_context(|| format!("cannot attach to {name}"))?.as_fd())?;
+        }
+        for (name, program) in self.security.iter().flatten() {
+            let link = syscall::open_link(program.as_fd(), None);
+            self.pin_link(name, link.with_context(|| format!("cannot attach to security_{name}"))?.as_fd())?;
+        }
+        let cgroup = File::open(parent.path())?;
+        for (name, point) in CGROUP_PROGRAMS {
+            syscall::attach_to_cgroup(self.program(name)?, cgroup.as_fd(), point)
+                .with_context(|| format!("cannot attach {name}"))?;
+        }
+        Ok(())
+    }
+
+    fn pin_link(&self, name: &str, link: BorrowedFd) -> Result<()> {
+        let staged = self.pins.join("staged");
+        let _ = fs::remove_file(&staged);
+        syscall::pin(link, &staged)?;
+        Ok(fs::rename(staged, self.pins.join(name))?)
+    }
+
+    /// The cgroup programs go with their cgroup.
+    pub fn detach(&self) {
+        let _ = fs::remove_dir_all(&self.pins);
+    }
+}
+
+fn map_pin(pins: &Path, map: &str) -> PathBuf {
+    pins.join(format!("{map}-{LAYOUT_VERSION}"))
+}
+
+fn summarise(error: ProgramError) -> anyhow::Error {
+    match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            verifier_error(io_error, &verifier_log.to_string())
+        }
+        other => other.into(),
+    }
+}
+
+/// A verifier's log runs to thousands of lines, of which the last few say why.
+pub(super) fn verifier_error(error: std::io::Error, log: &str) -> anyhow::Error {
+    tracing::debug!("{log}");
+    let lines: Vec<_> = log
+        .lines()
+        .take_while(|line| !line.starts_with("verification time") && !line.starts_with("processed "))
+        .collect();
+    anyhow!("{error} {}", lines[lines.len().saturating_sub(3)..].join(" / "))
+}

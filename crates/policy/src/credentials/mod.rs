@@ -1,0 +1,191 @@
+//! Which files, variables and services are credentials, and who may use them.
+
+mod content;
+mod index;
+mod open;
+mod process;
+mod section;
+mod tokens;
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub use index::Candidate;
+use ipnet::IpNet;
+pub use open::{Open, OpenVerdict};
+pub(crate) use section::CredentialSection;
+
+use self::content::Content;
+use self::index::Index;
+use crate::compile::Rank;
+use crate::inputs::Places;
+use crate::wildcard::{
+    Wildcard, {self},
+};
+use crate::{Destination, PolicyError};
+
+#[derive(Debug)]
+pub struct CredentialRules {
+    places: Places,
+    /// A task was not granted private data.
+    pub(crate) withheld: bool,
+    kinds: Vec<Kind>,
+    services: Vec<IpNet>,
+    variables: Vec<Wildcard>,
+    skipped_names: Vec<String>,
+    skipped_paths: Vec<PathBuf>,
+    /// Built at first use, when every layer is in.
+    index: OnceLock<Index>,
+}
+
+/// A sort of credential, with its owners.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Kind(Arc<Description>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Description {
+    id: String,
+    rank: Rank,
+    names: Vec<Wildcard>,
+    /// Absolute.
+    paths: Vec<Wildcard>,
+    except: Vec<Wildcard>,
+    content: Content,
+    tracked_content: Content,
+    owners: Vec<Wildcard>,
+    options: Vec<Wildcard>,
+    prints: Vec<String>,
+}
+
+impl Kind {
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    /// The programs that may use it without adding `secret`.
+    pub fn owners(&self) -> impl Iterator<Item = &str> {
+        self.0.owners.iter().map(|owner| owner.0.as_str())
+    }
+}
+
+impl CredentialRules {
+    /// The files and folders where credentials are known to be. Where one is a symlink, ask
+    /// [`Self::candidate`] about the path through it, not about its target.
+    pub fn stores(&self) -> &[PathBuf] {
+        &self.index().stores
+    }
+
+    /// Dependency, cache and version control folders, which are not searched.
+    pub fn skips(&self, folder: &Path) -> bool {
+        let name = index::file_name(folder.as_os_str().as_bytes());
+        self.skipped_names.iter().any(|skipped| skipped.as_bytes() == name)
+            || self.skipped_paths.iter().any(|skipped| skipped.as_os_str() == folder.as_os_str())
+    }
+
+    /// What an absolute path may be, going by the path alone.
+    pub fn candidate(&self, path: &Path) -> Option<Candidate> {
+        self.index().candidate(path, &self.places.home)
+    }
+
+    /// The names that a credential can have in any folder. `*` stands for any text.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.kinds.iter().flat_map(|kind| &kind.0.names).map(|name| name.0.as_str())
+    }
+
+    /// The addresses of cloud metadata services.
+    pub fn services(&self) -> &[IpNet] {
+        &self.services
+    }
+
+    /// Whether an environment variable holds a credential.
+    pub fn is_token(&self, name: &str, value: &str) -> bool {
+        !value.is_empty() && (wildcard::any(&self.variables, name) || tokens::is_token(name, value))
+    }
+
+    /// Whether a search by these rules and one by `other` find the same files, of the same kinds.
+    pub fn finds_the_same_as(&self, other: &CredentialRules) -> bool {
+        self.places.home == other.places.home
+            && self.kinds == other.kinds
+            && self.skipped_names == other.skipped_names
+            && self.skipped_paths == other.skipped_paths
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| Index::new(&self.kinds))
+    }
+
+    pub(crate) fn new(places: Places) -> Self {
+        CredentialRules {
+            places,
+            withheld: false,
+            kinds: Vec::new(),
+            services: Vec::new(),
+            variables: Vec::new(),
+            skipped_names: Vec::new(),
+            skipped_paths: Vec::new(),
+            index: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn retain(&mut self, stays: impl Fn(&String, Rank) -> bool) {
+        self.kinds.retain(|kind| stays(&kind.0.id, kind.0.rank));
+    }
+
+    /// Adds a layer's section. Returns what it had no right to change.
+    pub(crate) fn extend(
+        &mut self,
+        section: CredentialSection,
+        rank: Rank,
+    ) -> Result<Vec<String>, PolicyError> {
+        let mut refused = Vec::new();
+        if !section.skip.is_empty() && self.kinds.iter().any(|kind| kind.0.rank > rank) {
+            refused.push("`skip` could hide the administrator's credentials, so it is ignored".into());
+        } else {
+            let (paths, names): (Vec<_>, _) = section.skip.0.into_iter().partition(|f| f.contains('/'));
+            self.skipped_names.extend(names);
+            self.skipped_paths.extend(paths.iter().map(|path| self.places.resolve(path)));
+        }
+        for rule in section.file.0 {
+            if rule.names.is_empty() && rule.paths.is_empty() {
+                return Err(PolicyError::new("a credential needs `names` or `paths`").at(rule.id.offset));
+            }
+            if rule.names.iter().any(|name| name.0.contains('/')) {
+                let cause = "a file name holds no `/`: put it under `paths`";
+                return Err(PolicyError::new(cause).at(rule.id.offset));
+            }
+            let absolute = |path| Wildcard(self.places.resolve(path).to_string_lossy().into_owned());
+            self.kinds.push(Kind(Arc::new(Description {
+                id: super::error::one_line(&rule.id),
+                rank,
+                names: rule.names.0,
+                paths: rule.paths.iter().map(absolute).collect(),
+                except: rule.except.0,
+                content: rule.content,
+                tracked_content: rule.tracked_content.unwrap_or(rule.content),
+                owners: rule.owners.0,
+                options: rule.options.0,
+                prints: rule.prints.0,
+            })));
+        }
+        for rule in section.owner.0 {
+            let Some(found) = self.kinds.iter().position(|kind| kind.id() == *rule.of) else {
+                let ids = self.kinds.iter().map(Kind::id);
+                return Err(PolicyError::unknown("credential", &rule.of, ids).at(rule.of.offset));
+            };
+            match Arc::make_mut(&mut self.kinds[found].0) {
+                kind if kind.rank <= rank => kind.owners.extend(rule.programs.0),
+                kind => refused.push(format!("`{}` is the administrator's, so its owners stay", kind.id)),
+            }
+        }
+        for service in section.services.iter() {
+            let Destination::Network { network, port: None } = service else {
+                let cause = format!("`{service}` is not an address or a CIDR");
+                return Err(PolicyError::new(cause).at(section.services.offset));
+            };
+            self.services.push(*network);
+        }
+        self.variables.extend(section.variables.0);
+        Ok(refused)
+    }
+}

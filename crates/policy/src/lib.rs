@@ -1,0 +1,48 @@
+//! The one module that decides: labels and policy in, verdict out. It does no I/O.
+#![forbid(unsafe_code)]
+
+mod call;
+mod compile;
+mod credentials;
+mod destination;
+pub mod doors;
+mod error;
+mod explain;
+mod inputs;
+mod judge;
+mod label;
+mod language;
+mod markup;
+mod memory;
+mod prompt;
+mod provenance;
+mod repository;
+mod rules;
+mod shell;
+pub mod taintguard;
+mod task;
+mod text;
+mod wildcard;
+
+pub use call::{SHELLS, Timing, ToolCall};
+pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict};
+pub use destination::{Destination, HostPattern};
+pub use error::PolicyError;
+pub use explain::{Explanation, Machine};
+pub use inputs::{Inputs, Layer, LayerKind, Preset};
+pub use judge::{Action, CallVerdict, Fired};
+pub use label::{Label, Labels};
+pub use memory::Memory;
+pub use prompt::mentions;
+pub use rules::Policy;
+
+/// The JSON Schema of a policy file, for editors.
+pub fn schema() -> serde_json::Value {
+    // Draft 7 is the one that TOML editors support.
+    let settings = schemars::generate::SchemaSettings::draft07();
+    let generator = settings.into_generator();
+    generator.into_root_schema_for::<language::Document>().to_value()
+}
+
+#[cfg(test)]
+mod tests;

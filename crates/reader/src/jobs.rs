@@ -1,0 +1,72 @@
+//! The reader process: takes jobs on standard input, and answers each on standard output.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{getuid, seteuid};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, to_value};
+use taint_agents::Agent;
+use taint_policy::{Inputs, Policy};
+use taint_system::file::FileId;
+use taint_system::lines;
+use taint_system::user::User;
+use taint_wire::protocol::{Reply, Start};
+
+use crate::git::{self, Repositories};
+use crate::{Replay, Survey};
+
+/// [`crate::Reader`] has a method for each, which says what it gives.
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    Survey(Box<Start>),
+    CompilePolicy(Inputs),
+    Tracks { file: OsString, content_of: Option<FileId> },
+    GitSettings { workspace: PathBuf },
+    AddsGitCommand { old: OsString, new: OsString, new_inode: u64 },
+    Extent { agent: Agent, transcript: PathBuf },
+    Replay(Box<Replay>),
+}
+
+impl Job {
+    /// In MiB. A policy that fits is then kept by the daemon, so it gets the least.
+    pub fn memory_limit(&self) -> u64 {
+        if let Self::CompilePolicy(_) = self { 128 } else { 2048 }
+    }
+
+    fn run(self, user: &User, repositories: &mut Repositories) -> Result<Value> {
+        Ok(match self {
+            Self::Survey(start) => to_value(Survey::of(user, &start)?),
+            Self::CompilePolicy(inputs) => to_value(Policy::compile(&inputs).map(drop)?),
+            Self::Tracks { file, content_of } => to_value(repositories.tracks(Path::new(&file), content_of)),
+            Self::GitSettings { workspace } => to_value(git::git_settings(&workspace).unwrap_or_default()),
+            Self::AddsGitCommand { old, new, new_inode } => {
+                to_value(git::adds_command(old.as_ref(), new.as_ref(), new_inode)?)
+            }
+            Self::Extent { agent, transcript } => to_value(agent.extent(&transcript)?),
+            Self::Replay(replay) => to_value(replay.run()?),
+        }?)
+    }
+}
+
+/// The first line names the user to become.
+pub fn serve() -> Result<()> {
+    let mut input = io::stdin().lock();
+    let user: User = lines::receive(&mut input)?.context("no user was named")?;
+    if getuid().is_root() && user.uid != 0 {
+        // The thread that started this process may have had borrowed rights.
+        seteuid(getuid())?;
+        user.assume()?;
+    }
+    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+    let mut repositories = Repositories::default();
+    while let Some(job) = lines::receive::<Job>(&mut input)? {
+        let (_, most) = getrlimit(Resource::RLIMIT_DATA)?;
+        setrlimit(Resource::RLIMIT_DATA, most.min(job.memory_limit() << 20), most)?;
+        lines::send(io::stdout(), &Reply::from(job.run(&user, &mut repositories)))?;
+    }
+    Ok(())
+}

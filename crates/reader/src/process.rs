@@ -1,0 +1,133 @@
+//! Starts a reader process, and gives it jobs.
+
+use std::io::{BufReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use taint_agents::Agent;
+use taint_agents::event::Extent;
+use taint_policy::{Inputs, LayerKind};
+use taint_system::file::FileId;
+use taint_system::lines;
+use taint_system::process::own_command;
+use taint_system::user::User;
+use taint_wire::protocol::{LONGEST_REQUEST, Reply, Start};
+
+use crate::jobs::Job;
+use crate::{Replay, Replayed, Survey};
+
+const PATIENCE: Duration = Duration::from_secs(40);
+
+/// The process starts with the first job, and ends when this is dropped.
+pub struct Reader<'a> {
+    user: &'a User,
+    process: Option<Running>,
+}
+
+struct Running {
+    child: Child,
+    connection: BufReader<UnixStream>,
+}
+
+impl Running {
+    fn start(user: &User) -> Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(PATIENCE))?;
+        ours.set_write_timeout(Some(PATIENCE))?;
+        let mut command = own_command("reader");
+        command.env_clear().stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let child = command.stderr(Stdio::null()).spawn().context("cannot start a reader")?;
+        let running = Self { child, connection: BufReader::new(ours) };
+        lines::send(running.connection.get_ref(), user).map(|()| running)
+    }
+
+    fn exchange(&mut self, job: &Job) -> Option<Reply> {
+        lines::send(self.connection.get_ref(), job).ok()?;
+        lines::receive(&mut (&mut self.connection).take(LONGEST_REQUEST as u64)).ok()?
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(user: &'a User) -> Self {
+        Self { user, process: None }
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, job: Job) -> Result<T> {
+        let mut process = self.process.take().map_or_else(|| Running::start(self.user), Ok)?;
+        let reply = process.exchange(&job).with_context(|| {
+            format!(
+                "reading it takes more than the limit of {} MiB or {} s",
+                job.memory_limit(),
+                PATIENCE.as_secs()
+            )
+        })?;
+        self.process = Some(process);
+        match reply {
+            Reply::Ok(value) => Ok(serde_json::from_value(value)?),
+            Reply::Error(message) => bail!(message),
+        }
+    }
+
+    /// Reads all that a new session's set-up rests on.
+    pub fn survey(&mut self, start: &Start) -> Result<Survey> {
+        self.ask(Job::Survey(Box::new(start.clone())))
+    }
+
+    /// Fails unless these compile within the limit. A project's file that is too much is taken out
+    /// instead, with a warning, since a repository must not be able to keep the guard from starting.
+    pub fn vet_policy(&mut self, inputs: &mut Inputs) -> Result<Option<String>> {
+        if inputs.layers.is_empty() {
+            return Ok(None);
+        }
+        let Err(error) = self.ask::<()>(Job::CompilePolicy(inputs.clone())) else { return Ok(None) };
+        let Some(project) = inputs.layers.iter().position(|layer| layer.kind == LayerKind::Project) else {
+            // A reader that lives has given a mistake's file and line.
+            return Err(if self.process.is_some() {
+                error
+            } else {
+                error.context("the policy is too large")
+            });
+        };
+        let path = inputs.layers.remove(project).path;
+        self.vet_policy(inputs)?;
+        Ok(Some(format!(
+            "the project's policy is ignored: {}: {error}",
+            taint_system::text::plain(path.display())
+        )))
+    }
+
+    /// Whether git tracks `file`. With `content_of`, the index must have the hash of that very file.
+    pub fn tracks(&mut self, file: &Path, content_of: Option<FileId>) -> bool {
+        let is_in_repository = file.canonicalize().is_ok_and(|file| crate::git::top_of(&file).is_some());
+        is_in_repository && self.ask(Job::Tracks { file: file.into(), content_of }).unwrap_or(false)
+    }
+
+    /// The text of the workspace's `.git/config`.
+    pub fn git_settings(&mut self, workspace: &Path) -> Result<String> {
+        self.ask(Job::GitSettings { workspace: workspace.into() })
+    }
+
+    /// Whether the git settings in `new`, which has that inode, run a command that those in `old` do not.
+    pub fn adds_git_command(&mut self, old: &Path, new: &Path, new_inode: u64) -> Result<bool> {
+        self.ask(Job::AddsGitCommand { old: old.into(), new: new.into(), new_inode })
+    }
+
+    pub fn extent(&mut self, agent: Agent, transcript: &Path) -> Result<Extent> {
+        self.ask(Job::Extent { agent, transcript: transcript.into() })
+    }
+
+    pub fn replay(&mut self, replay: Replay) -> Result<Replayed> {
+        self.ask(Job::Replay(Box::new(replay)))
+    }
+}

@@ -1,0 +1,58 @@
+//! What is read from the user's files when a session starts.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use taint_agents::setup::{Invocation, Setup};
+use taint_policy::{Inputs, LayerKind};
+use taint_system::process::Environment;
+use taint_system::user::User;
+use taint_wire::protocol::Start;
+
+use crate::{git, policy_files};
+
+#[derive(Serialize, Deserialize)]
+pub struct Survey {
+    pub inputs: Inputs,
+    pub warnings: Vec<String>,
+    pub setup: Setup,
+    /// The variables that the agent's settings add, which [`Setup`] leaves out when it is written.
+    pub variables: Environment,
+    /// The text of the workspace's `.git/config`.
+    pub git_settings: String,
+    /// What decides the repository's hooks and settings, beyond the usual names in `.git`.
+    pub git_redirections: Vec<PathBuf>,
+}
+
+impl Survey {
+    pub(crate) fn of(user: &User, start: &Start) -> Result<Self> {
+        let (home, Start { arguments, environment, folder, .. }) = (&user.home, start);
+        let workspace = policy_files::workspace(folder, home);
+        let (mut layers, warnings) = policy_files::layers_and_warnings(home, &workspace)?;
+        ensure!(
+            start.layers.iter().all(|layer| layer.kind != LayerKind::Administrator),
+            "only the daemon reads the administrator's policy"
+        );
+        layers.extend(start.layers.iter().cloned());
+        let invocation = Invocation { arguments, environment, folder, home };
+        let setup = start.agent.map(|agent| agent.setup(&invocation)).unwrap_or_default();
+        let &Start { preset, headless, audit_only, .. } = start;
+        Ok(Self {
+            warnings,
+            variables: setup.variables.clone(),
+            setup,
+            git_settings: git::git_settings(&workspace).unwrap_or_default(),
+            git_redirections: git::git_redirections(&workspace, home),
+            inputs: Inputs {
+                preset,
+                headless,
+                audit_only,
+                allow: start.allow.clone(),
+                home: home.clone(),
+                workspace,
+                layers,
+            },
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Calls that open or change files.
+
+pub mod attributes;
+pub mod change;
+mod git_settings;
+mod handle;
+pub mod mounting;
+mod mounts;
+mod node;
+pub mod open;
+mod procfs;
+pub mod resolve;
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use mounts::{Location, device_of, locate};
+pub use node::Node;
+use parking_lot::{Mutex, RwLock};
+pub use procfs::window_into;
+use rustix::io::{Errno, Result};
+use taint_policy::doors::{Change, DoorVerdict};
+use taint_rules::Role;
+use taint_system::file::Inode;
+use taint_system::process::Process;
+use taint_wire::refusal::Target;
+
+use crate::call::{Call, Outcome};
+
+pub struct Files {
+    root: Node,
+    /// Our own `/proc/self/fd`, through which a judged handle is opened for real.
+    handles: Node,
+    /// Until a process mounts something or changes its root, all see what the supervisor sees.
+    remounted: AtomicBool,
+    /// By mount id. `None` for a mount that is not ours.
+    own_mounts: RwLock<HashMap<u64, Option<mounts::Kind>>>,
+    /// The FIFOs that the session made. Any other may have a reader outside.
+    pub fifos: Mutex<HashSet<Inode>>,
+}
+
+impl Files {
+    pub fn new() -> Result<Self> {
+        let own = Process::own();
+        Ok(Self {
+            root: Node::new(own.follow("root")?)?,
+            handles: Node::new(own.follow("fd")?)?,
+            remounted: false.into(),
+            own_mounts: RwLock::default(),
+            fifos: Mutex::default(),
+        })
+    }
+
+    pub fn is_in_proc(&self, file: Inode) -> bool {
+        file.0 == self.handles.id().0
+    }
+
+    fn is_remounted(&self) -> bool {
+        self.remounted.load(Ordering::SeqCst)
+    }
+}
+
+/// Judges a change to `node`, or to the entry `name` in it. Gives the path if it is a repository's settings.
+fn check(call: &Call, node: &Node, name: Option<&[u8]>, change: Change) -> Outcome<Option<PathBuf>> {
+    let files = &call.supervisor.files;
+    let mut path = match locate(files, call.task, node)? {
+        Location::At(path) => path,
+        Location::Private => return Ok(None),
+        Location::Unknown => {
+            return call.refuse_to("write through a mount that hides where it leads").map(|()| None);
+        }
+    };
+    if let Some(name) = name {
+        path.push(std::ffi::OsStr::from_bytes(name.split(|&byte| byte == b'/').next().unwrap_or(name)));
+    }
+    let linked = name.is_none().then(|| node.id());
+    let judge = |role| call.view.doors.judge(call.state(), role, &path, linked, change);
+    let verdict = match judge(Role::Tool) {
+        DoorVerdict::Closed => judge(call.caller()?.role),
+        verdict => verdict,
+    };
+    match verdict {
+        DoorVerdict::GitSettings => return Ok(Some(path)),
+        DoorVerdict::Closed => call.refuse(Target::Write { path })?,
+        DoorVerdict::Open if files.kind(node)? == mounts::Kind::Cgroup => {
+            call.refuse_to("change a cgroup")?
+        }
+        DoorVerdict::Open => {}
+    }
+    call.confirm()?;
+    Ok(None)
+}
+
+/// The mode that the kernel would give the caller's new file in `folder`. Our own umask is 0.
+fn masked(call: &Call, folder: &Node, mode: u64) -> Result<rustix::fs::Mode> {
+    let has_default_acl =
+        match rustix::fs::getxattr(folder.proc_path(), "system.posix_acl_default", &mut [0u8; 0]) {
+            Err(Errno::NODATA | Errno::OPNOTSUPP) => false,
+            other => other.is_ok(),
+        };
+    let umask = if has_default_acl { 0 } else { call.task.status()?.number("Umask", 8)? };
+    Ok(rustix::fs::Mode::from_raw_mode((mode & !umask & 0o7777 & !set_id_bits(call, false)) as u32))
+}
+
+/// A set-id program that root leaves behind would hand root to whoever runs it.
+fn set_id_bits(call: &Call, is_folder: bool) -> u64 {
+    if call.supervisor.privileged && !is_folder && !call.is_clean() { 0o6000 } else { 0 }
+}

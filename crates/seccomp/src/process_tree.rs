@@ -1,0 +1,167 @@
+//! Who is in the session, and in which role.
+//!
+//! The supervisor is the subreaper, so every process of the session has it for an ancestor. A
+//! process cannot choose the agent or a server for its parent, which makes ancestry proof of a role.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::RwLock;
+use taint_rules::processes::{Target, judge_trace};
+use taint_rules::{Role, State};
+use taint_system::process::{Process, Stat, numbers_in};
+
+pub struct ProcessTree {
+    pub supervisor: u32,
+    pub command: OnceLock<u32>,
+    /// The command has been let go, so it need no longer be the only process.
+    pub is_running: AtomicBool,
+    /// Some process has reached into another, so it may still be tracing it.
+    pub has_traced: AtomicBool,
+    /// The command is a known agent, and its id is still its own.
+    has_agent: AtomicBool,
+    /// By id and start time, which tells each from a later process with its id.
+    launches: RwLock<HashMap<(u32, u64), Launch>>,
+}
+
+/// What the agent has started, other than a tool.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Launch {
+    Server,
+    Hook,
+}
+
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub pid: u32,
+    pub role: Role,
+    pub stat: Stat,
+    /// A child of the agent before its exec, with a copy of the agent's memory and sockets.
+    pub agents_fork: bool,
+    /// It has a tool's rights, but the agent acts on its answer.
+    is_hook: bool,
+}
+
+impl Member {
+    /// Whose memory and descriptors it has.
+    pub fn owner(&self) -> Role {
+        if self.agents_fork || self.is_hook { Role::Agent } else { self.role }
+    }
+
+    /// A thread through which its descriptors can be seen. The first may have ended.
+    pub fn task(&self) -> Process {
+        let first = Process(self.pid);
+        match self.stat.state {
+            'Z' => first.threads().into_iter().find(|it| it.is_alive()).unwrap_or(first),
+            _ => first,
+        }
+    }
+}
+
+impl ProcessTree {
+    pub fn new(has_agent: bool) -> Self {
+        Self {
+            supervisor: std::process::id(),
+            command: OnceLock::new(),
+            is_running: false.into(),
+            has_traced: false.into(),
+            has_agent: has_agent.into(),
+            launches: RwLock::default(),
+        }
+    }
+
+    pub fn agent(&self) -> Option<u32> {
+        self.command.get().copied().filter(|_| self.has_agent.load(Ordering::SeqCst))
+    }
+
+    pub fn forget_agent(&self) {
+        self.has_agent.store(false, Ordering::SeqCst);
+    }
+
+    pub fn set_launch(&self, member: &Member, launch: Option<Launch>) {
+        let (mut launches, key) = (self.launches.write(), (member.pid, member.stat.started));
+        if launches.len() == launches.capacity() {
+            launches.retain(|&(pid, _), _| Process(pid).is_alive());
+        }
+        match launch {
+            Some(launch) => launches.insert(key, launch),
+            None => launches.remove(&key),
+        };
+    }
+
+    /// The process that `task` is a thread of, if that is in the session.
+    pub fn member(&self, task: Process) -> Option<Member> {
+        let pid = task.pid().ok()?;
+        // An ancestor may exit during the walk.
+        (0..3).find_map(|_| self.place(pid, &|pid| Process(pid).stat().ok()))
+    }
+
+    /// Much quicker than [`Self::partition_all`] on a busy machine, but it can miss a process whose parent is exiting.
+    pub fn descendants(&self) -> Vec<Process> {
+        let mut found = Vec::new();
+        let _ = Process(self.supervisor).visit_tree(|process| {
+            found.extend((process.0 != self.supervisor).then_some(Process(process.0)));
+            Ok(())
+        });
+        found
+    }
+
+    /// The session's processes, and the ids of all others.
+    pub fn partition_all(&self) -> (Vec<Member>, Vec<u32>) {
+        let mut everyone = numbers_in("/proc");
+        if let Some(&command) = self.command.get().filter(|_| !self.is_running.load(Ordering::SeqCst)) {
+            everyone.retain(|pid| ![command, self.supervisor].contains(pid));
+            return (self.member(Process(command)).into_iter().collect(), everyone);
+        }
+        let stats: HashMap<u32, Stat> =
+            everyone.iter().filter_map(|&pid| Some((pid, Process(pid).stat().ok()?))).collect();
+        let (mut members, mut outsiders) = (Vec::new(), Vec::new());
+        let began = stats.get(&self.supervisor).map_or(0, |stat| stat.started);
+        for (&pid, stat) in stats.iter().filter(|(pid, _)| **pid != self.supervisor) {
+            // A parent may have exited while the list was being read.
+            let placed = self
+                .place(pid, &|pid| stats.get(&pid).copied())
+                .or_else(|| (stat.started >= began).then(|| self.member(Process(pid)))?);
+            match placed {
+                Some(member) => members.push(member),
+                None => outsiders.push(pid),
+            }
+        }
+        (members, outsiders)
+    }
+
+    fn place(&self, pid: u32, stat_of: &dyn Fn(u32) -> Option<Stat>) -> Option<Member> {
+        let (stat, agent) = (stat_of(pid)?, self.agent());
+        let mut role = if agent == Some(pid) { Role::Agent } else { Role::Tool };
+        let (mut ancestor, mut its, mut is_hook) = (pid, stat, false);
+        loop {
+            match self.launches.read().get(&(ancestor, its.started)) {
+                Some(Launch::Server) => role = Role::Server,
+                Some(Launch::Hook) => is_hook = true,
+                None => {}
+            }
+            if its.parent == self.supervisor {
+                let agents_fork = stat.only_forked && agent == Some(stat.parent);
+                return Some(Member { pid, role, stat, agents_fork, is_hook });
+            }
+            // A parent that is younger than its child only has the id of one that has gone.
+            let parent = stat_of(its.parent).filter(|parent| parent.started <= its.started)?;
+            (ancestor, its) = (its.parent, parent);
+        }
+    }
+
+    /// What `task` is to `caller`. The session's enforcers count as outsiders.
+    pub fn relation(&self, caller: &Member, task: Process) -> Target {
+        match self.member(task) {
+            Some(member) if member.pid == caller.pid => Target::Itself,
+            Some(member) => Target::Member(member.owner()),
+            None => Target::Outsider,
+        }
+    }
+
+    /// Whether `caller` may read or steer `task` once a label is held.
+    pub fn may_enter(&self, caller: &Member, task: Process) -> bool {
+        !judge_trace(State::Guarded, caller.role, self.relation(caller, task)).is_refused()
+    }
+}

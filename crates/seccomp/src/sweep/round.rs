@@ -1,0 +1,105 @@
+//! Whether a descriptor that was opened under looser rules may stay.
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+
+use rustix::fs::FileType;
+use taint_rules::{Role, State};
+use taint_system::file::Inode;
+use taint_system::process::{Descriptor, Process};
+use taint_wire::refusal::Target;
+
+use crate::process_tree::Member;
+use crate::supervisor::{Supervisor, View};
+
+pub enum Disposition {
+    Keep,
+    /// It was closed or replaced while we looked.
+    Moved,
+    /// It has been disconnected, for everyone who holds it.
+    Cut(Target),
+    /// It carries descriptors that cannot be seen.
+    Wait,
+    /// Only its holder can close it.
+    Revoke(Target),
+    /// The same for a pipe that came along by accident, as on CI runners. Nobody is told.
+    Discard,
+}
+
+pub struct Round<'a> {
+    pub supervisor: &'a Supervisor,
+    pub view: &'a View,
+    pub tables: Vec<(Member, Process, Vec<Descriptor>)>,
+    pub owners: HashMap<u64, Role>,
+    outsiders: Vec<u32>,
+    held_outside: OnceCell<HashSet<Inode>>,
+    pub unix_peers: OnceCell<HashMap<u64, u64>>,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(supervisor: &'a Supervisor, view: &'a View, members: &[Member], outsiders: Vec<u32>) -> Self {
+        let mut tables: Vec<_> = members
+            .iter()
+            .flat_map(|member| {
+                Process(member.pid).tables().into_iter().map(|task| (*member, task, task.descriptors()))
+            })
+            .collect();
+        // What a tool shares with another role is judged as the tool's.
+        tables.sort_by_key(|(member, ..)| member.owner() != Role::Tool);
+        let sockets = tables.iter().flat_map(|(member, _, descriptor)| {
+            descriptor.iter().filter(|it| it.kind == FileType::Socket).map(|it| (it.id.1, member.owner()))
+        });
+        let owners = sockets.collect();
+        let (held_outside, unix_peers) = Default::default();
+        Self { supervisor, view, tables, owners, outsiders, held_outside, unix_peers }
+    }
+
+    pub fn state(&self) -> State {
+        self.view.enforcement.rules.state
+    }
+
+    pub fn is_held_outside(&self, id: &Inode) -> bool {
+        let search =
+            || self.outsiders.iter().flat_map(|&pid| Process(pid).descriptors()).map(|it| it.id).collect();
+        self.held_outside.get_or_init(search).contains(id)
+    }
+
+    /// The session's processes that are tracing one that they may no longer enter.
+    pub fn intruders(&self) -> Vec<(Member, u32)> {
+        let tree = &self.supervisor.tree;
+        let others = self
+            .tables
+            .iter()
+            .filter(|(member, ..)| member.role != Role::Tool)
+            .map(|(member, ..)| member.pid);
+        let intruder = |pid: u32| {
+            let tracer =
+                Process(pid).status().ok()?.number("TracerPid", 10).ok().filter(|&tracer| tracer != 0)?;
+            tree.member(Process(tracer as u32))
+                .filter(|tracer| !tree.may_enter(tracer, Process(pid)))
+                .map(|tracer| (tracer, pid))
+        };
+        others.chain(self.outsiders.iter().copied()).filter_map(intruder).collect()
+    }
+
+    pub fn judge(&self, member: &Member, task: Process, descriptor: &Descriptor) -> Disposition {
+        let (channels, tree) = (&self.supervisor.channels, &self.supervisor.tree);
+        // Until its exec, the command has copies of our own descriptors too.
+        let is_starting = member.stat.only_forked && tree.command.get() == Some(&member.pid);
+        if channels.is_standard(descriptor.id) || (is_starting && !channels.is_inherited(descriptor.id)) {
+            return Disposition::Keep;
+        }
+        let disposition = match descriptor.kind {
+            FileType::Socket if member.role == Role::Server => Ok(Disposition::Keep),
+            FileType::Socket => self.socket(member.owner(), task, descriptor),
+            FileType::Directory => Ok(Disposition::Keep),
+            _ => self.file(member, task, descriptor),
+        };
+        disposition.unwrap_or_else(|_| match task.descriptor(descriptor.number) {
+            Ok(now) if now.id == descriptor.id => {
+                Disposition::Revoke(Target::Action { what: "keep a descriptor that cannot be judged".into() })
+            }
+            _ => Disposition::Moved,
+        })
+    }
+}

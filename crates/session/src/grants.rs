@@ -1,0 +1,127 @@
+//! Gives and ends a session's grants, and answers the gateway's questions about names.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use taint_policy::{Destination, Label};
+use taint_rules::Role;
+use taint_store::labels::Durability;
+use taint_system::time::{Time, uptime};
+use taint_wire::audit::Entry;
+use taint_wire::session::{Grant, History};
+use tokio::sync::watch;
+
+use crate::reach::Permissions;
+use crate::{Live, Session};
+
+impl Session {
+    /// The policy's and the user's together.
+    pub(crate) fn grants(&self, live: &Live) -> Vec<Grant> {
+        let standing = self
+            .policy
+            .grants(&live.history.labels())
+            .into_iter()
+            .map(|destination| Grant { destination, until: None });
+        standing.chain(live.history.grants.iter().cloned()).collect()
+    }
+
+    pub(crate) fn permissions<'a>(&'a self, live: &'a Live) -> Permissions<'a> {
+        let (labels, grants) = (live.history.labels(), self.grants(live));
+        Permissions { policy: &self.policy, labels, grants, setup: &self.info.setup, reach: &live.reach }
+    }
+
+    /// Whether `role` may reach this name, on `port` or else on some port.
+    pub fn may_reach(&self, role: Role, host: &str, port: Option<u16>) -> bool {
+        let live = &*self.live.lock();
+        live.ended.is_none() && self.permissions(live).opens_name(role, host, port)
+    }
+
+    /// The permitted names that have resolved to this address.
+    pub fn names_at(&self, role: Role, address: SocketAddr) -> Vec<String> {
+        let live = &*self.live.lock();
+        if live.ended.is_none() { self.permissions(live).names_at(role, address) } else { Vec::new() }
+    }
+
+    /// Records what a permitted name resolved to, and returns the addresses that `role` can now reach.
+    pub fn learn_addresses(&self, role: Role, host: &str, mut found: Vec<IpAddr>) -> Result<Vec<IpAddr>> {
+        let live = &mut *self.live.lock();
+        live.reach.learn(host, &found)?;
+        self.enforce(live)?;
+        let permissions = self.permissions(live);
+        found.retain(|&address| permissions.follows(role, host, address));
+        Ok(found)
+    }
+
+    /// The names whose addresses must be known before a label arrives, so that connections to them survive it.
+    pub fn standing_names(&self) -> BTreeSet<String> {
+        let granted =
+            self.live.lock().history.grants.iter().map(|grant| grant.destination.clone()).collect::<Vec<_>>();
+        let each_label = self.policy.labels().into_iter().map(|label: Label| [label].into());
+        let by_policy =
+            each_label.chain([self.policy.labels()]).flat_map(|labels| self.policy.grants(&labels));
+        let names = by_policy.chain(granted).filter_map(|destination| match destination {
+            Destination::Host { name, .. } => name.exact().map(str::to_owned),
+            _ => None,
+        });
+        let own = self
+            .info
+            .setup
+            .endpoints
+            .iter()
+            .filter(|endpoint| endpoint.streams)
+            .map(|endpoint| endpoint.host.clone());
+        names.chain(own).filter(|name| name != "localhost" && name.parse::<IpAddr>().is_err()).collect()
+    }
+
+    pub fn names_are_ready(&self) {
+        self.names_ready.get_or_init(|| ());
+    }
+
+    /// Changes whenever a connection through the gateway may have lost its right to go on.
+    pub fn narrowing(&self) -> watch::Receiver<u64> {
+        self.narrowed.subscribe()
+    }
+
+    pub fn times_narrowed(&self) -> u64 {
+        *self.narrowed.borrow()
+    }
+
+    pub fn gateway_connections(&self) -> usize {
+        self.narrowed.receiver_count()
+    }
+
+    /// With no `duration`, it lasts as long as the session.
+    pub fn grant(&self, destination: Destination, duration: Option<Duration>, by: u32) -> Result<()> {
+        ensure!(
+            by == 0 || self.policy.permits_grants(),
+            "the administrator's policy does not let users grant destinations"
+        );
+        let live = &mut *self.live.lock();
+        let grant = Grant { destination, until: duration.map(Time::after) };
+        live.history
+            .deadlines
+            .extend(duration.map(|duration| (grant.destination.to_string(), uptime() + duration)));
+        live.history.grants.retain(|earlier| earlier.destination != grant.destination);
+        live.history.grants.push(grant.clone());
+        live.news.granted.push(grant.destination.clone());
+        self.log(Entry::Grant { by, grant });
+        self.enforce(live)?;
+        self.store(live, Durability::Crash)
+    }
+
+    pub(crate) fn expire(&self, live: &mut Live) -> Result<()> {
+        let History { grants, deadlines, .. } = &mut live.history;
+        let is_overdue =
+            |grant: &Grant| deadlines.get(&grant.destination.to_string()).is_some_and(|&end| end <= uptime());
+        let ended = grants
+            .extract_if(.., |grant| grant.until.is_some_and(|until| until.is_past() || is_overdue(grant)))
+            .count();
+        if !live.reach.forget_old_fetches() && ended == 0 {
+            return Ok(());
+        }
+        self.narrowed.send_modify(|times| *times += 1);
+        self.enforce(live)
+    }
+}

@@ -1,0 +1,301 @@
+//! A session: one agent process and all that descends from it, with the labels that they hold.
+//!
+//! [`Session`] joins the policy to the backends. It takes hook reports, credential opens and a person's
+//! grants, asks the policy, and has its enforcers apply the outcome. Everything here blocks. One lock covers
+//! a session's state and its enforcement, so that nobody is told of a label before it holds. No other
+//! session, and no periodic task of the daemon's, waits for that lock.
+
+mod conversation;
+mod file_writes;
+mod grants;
+mod hooks;
+mod labels;
+mod launches;
+pub mod notice;
+mod opens;
+mod reach;
+mod refusals;
+mod roles;
+mod taintguard;
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+pub use conversation::every_label;
+pub use opens::Opening;
+use parking_lot::Mutex;
+use taint_credentials::Inventory;
+use taint_credentials::redactor::Redactor;
+use taint_enforce::Enforcer;
+use taint_policy::{Memory, Policy};
+use taint_rules::State;
+use taint_store::audit::AuditLog;
+use taint_store::labels::{Durability, Store};
+use taint_system::file::FileId;
+use taint_system::hosts_file;
+use taint_system::process::Process;
+use taint_system::time::Time;
+use taint_wire::audit::Entry;
+use taint_wire::refusal::{Refusal, Target};
+use taint_wire::rules::{Relay, Rules};
+use taint_wire::session::{History, Report, SessionInfo, Source, Tally};
+use tokio::sync::watch;
+
+/// What all sessions of a daemon share.
+pub struct Shared {
+    pub audit: AuditLog,
+    pub store: Store,
+    pub relay: Relay,
+}
+
+pub struct Session {
+    pub info: SessionInfo,
+    pub policy: Arc<Policy>,
+    pub inventory: Arc<Inventory>,
+    shared: Arc<Shared>,
+    live: Mutex<Live>,
+    /// Set once the names that the session starts out with have been looked up, or given up on.
+    names_ready: OnceLock<()>,
+    narrowed: watch::Sender<u64>,
+}
+
+/// What changes while the session runs.
+#[derive(Default)]
+struct Live {
+    history: History,
+    enforcers: Vec<Arc<dyn Enforcer>>,
+    /// None until the rules hold, and after a failure.
+    enforced: Option<Rules>,
+    /// The store lacks a label.
+    unsaved: bool,
+    ended: Option<Time>,
+    memory: Memory,
+    followed: taintguard::Followed,
+    /// The last labelled content, also when it brought no new label.
+    last_content: Option<Source>,
+    /// Credentials that the user or a running tool call has named, with the call's id.
+    named: HashMap<FileId, String>,
+    file_writes: file_writes::FileWrites,
+    reach: reach::Reach,
+    launches: launches::Launches,
+    refusals: refusals::RefusalCounter,
+    news: notice::News,
+    warnings: Vec<String>,
+    redactor: Redactor,
+}
+
+impl Session {
+    pub fn new(
+        info: SessionInfo,
+        history: History,
+        policy: Arc<Policy>,
+        inventory: Arc<Inventory>,
+        shared: Arc<Shared>,
+        git_settings: &str,
+    ) -> Arc<Self> {
+        let mut live = Live {
+            history,
+            memory: taint_reader::first_memory(
+                !info.tokens.is_empty(),
+                info.agent.map_or("", |_| git_settings),
+            ),
+            ..Live::default()
+        };
+        info.user.with_rights(|| live.history.kept.iter().for_each(|path| live.redactor.learn_file(path)));
+        let (live, narrowed) = (Mutex::new(live), watch::Sender::new(0));
+        Arc::new(Self { info, policy, inventory, shared, live, names_ready: OnceLock::new(), narrowed })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.info.id
+    }
+
+    pub fn state(&self) -> State {
+        self.state_of(&self.live.lock())
+    }
+
+    fn state_of(&self, live: &Live) -> State {
+        self.policy.state(&live.history.labels())
+    }
+
+    pub fn log(&self, entry: Entry) {
+        self.shared.audit.append(self.info.user.uid, self.id(), entry);
+    }
+
+    /// Has these values kept out of everything that is written about the session.
+    pub fn conceal<'a>(&self, values: impl IntoIterator<Item = &'a String>) {
+        let redactor = &mut self.live.lock().redactor;
+        values.into_iter().for_each(|value| redactor.learn(value));
+    }
+
+    /// Returns once `enforcer` holds the session to its rules, as it will from now on.
+    pub fn add_enforcer(&self, enforcer: Arc<dyn Enforcer>) -> Result<()> {
+        if self.state() == State::Restricted {
+            self.names_ready.wait();
+        }
+        self.live.lock().enforcers.push(enforcer);
+        self.enforce_anew()
+    }
+
+    /// Applies the rules again, although they have not changed.
+    pub fn enforce_anew(&self) -> Result<()> {
+        let live = &mut *self.live.lock();
+        live.enforced = None;
+        self.enforce(live)
+    }
+
+    /// Has the next hook answer show these to the user.
+    pub fn tell_user(&self, warnings: Vec<String>) {
+        self.live.lock().warnings.extend(warnings);
+    }
+
+    /// Brings the enforcers in line with the labels, grants and names.
+    fn enforce(&self, live: &mut Live) -> Result<()> {
+        let rules = Rules { relay: Some(self.shared.relay), ..self.permissions(live).rules() };
+        if live.enforced.as_ref() == Some(&rules) {
+            return Ok(());
+        }
+        let narrowed = live.enforced.take().is_none_or(|before| rules.narrows(&before));
+        if narrowed {
+            self.narrowed.send_modify(|times| *times += 1);
+        }
+        let results: Vec<_> =
+            live.enforcers.iter().map(|enforcer| enforcer.apply(&rules, narrowed)).collect();
+        results.into_iter().collect::<Result<()>>()?;
+        live.enforced = Some(rules);
+        Ok(())
+    }
+
+    pub fn save(&self) -> Result<()> {
+        self.store(&mut self.live.lock(), Durability::Crash)
+    }
+
+    fn store(&self, live: &mut Live, durability: Durability) -> Result<()> {
+        let stored = self.shared.store.save(&self.info, &live.history, durability);
+        live.unsaved = stored.is_err();
+        stored
+    }
+
+    /// For what is no label, and so need not hold anything up.
+    fn store_or_complain(&self, live: &Live) {
+        if let Err(error) = self.shared.store.save(&self.info, &live.history, Durability::Crash) {
+            tracing::error!("session {}: {error:#}", self.id());
+        }
+    }
+
+    /// Whether [`Self::tick`] has work. A session that is busy is asked again later.
+    pub fn is_due(&self) -> bool {
+        self.live.try_lock().is_some_and(|live| {
+            live.refusals.is_period_over()
+                || live.reach.has_fetches()
+                || live.history.grants.iter().any(|grant| grant.until.is_some())
+        })
+    }
+
+    /// Logs repeated refusals, and ends the grants whose time is up.
+    pub fn tick(&self) {
+        let live = &mut *self.live.lock();
+        if live.refusals.is_period_over() {
+            self.log_repeats(live);
+        }
+        if let Err(error) = self.expire(live) {
+            tracing::error!("session {}: {error:#}", self.id());
+        }
+    }
+
+    /// A mechanism has refused something or, when only auditing, would have.
+    pub fn refused(&self, mut refusal: Refusal) {
+        if let Target::Address { address } = refusal.target
+            && let Some(name) = hosts_file::name_of(address.ip())
+        {
+            refusal.target = Target::Host { name, port: Some(address.port()).filter(|&port| port != 0) };
+        }
+        let rule = match &refusal.target {
+            Target::Address { .. } | Target::Host { .. } | Target::Listener { .. } => "no-way-out",
+            Target::Credential { .. } => "no-credentials",
+            Target::Socket { .. } => "closed-socket",
+            Target::Write { .. } => "protected-path",
+            Target::Action { .. } | Target::Tool { .. } => "no-escape",
+        };
+        self.count(&mut self.live.lock(), refusal, rule, None, true);
+    }
+
+    fn count(&self, live: &mut Live, refusal: Refusal, rule: &str, call: Option<&str>, enforced: bool) {
+        let (redactor, now) = (&live.redactor, Time::now());
+        let tally = Tally {
+            program: redactor.redact_name(&refusal.program),
+            pid: refusal.pid,
+            target: refusal.target.map_text(|text| redactor.redact(text)),
+            rule: rule.into(),
+            count: 1,
+            first: now,
+            last: now,
+            enforced: enforced && !self.policy.audit_only(),
+            call: call.map(|call| redactor.redact(call)),
+            after: live.last_content.clone().or_else(|| live.history.sources.last().cloned()),
+        };
+        let tally = live.refusals.count(&mut live.history.refusals, tally);
+        live.news.refused(&tally, tally.count == 1);
+        if tally.count == 1 {
+            self.log(Entry::Refusal(tally));
+            // A job's verdict must not depend on the daemon living to its end.
+            if rule != notice::BULK_READ {
+                self.store_or_complain(live);
+            }
+        }
+    }
+
+    fn log_repeats(&self, live: &mut Live) {
+        live.refusals
+            .take_repeats(&live.history.refusals)
+            .into_iter()
+            .for_each(|tally| self.log(Entry::Refusal(tally)));
+    }
+
+    /// The last process has gone.
+    pub fn end(&self) {
+        let live = &mut *self.live.lock();
+        self.log_repeats(live);
+        live.ended = Some(Time::now());
+        live.enforcers.clear();
+        self.narrowed.send_modify(|times| *times += 1);
+        let watched = conversation::watched(&self.info, &live.history);
+        if let Err(error) =
+            self.shared.store.finish(&self.info, &live.history, &self.report_of(live), &watched)
+        {
+            tracing::error!("session {}: {error:#}", self.id());
+        }
+        self.log(Entry::End);
+    }
+
+    pub fn report(&self) -> Report {
+        self.report_of(&self.live.lock())
+    }
+
+    fn report_of(&self, live: &Live) -> Report {
+        let (info, history) = (&self.info, &live.history);
+        Report {
+            id: info.id.clone(),
+            user: info.user.uid,
+            pid: info.leader.pid,
+            command: info.command.clone(),
+            agent: info.agent,
+            workspace: info.inputs.workspace.clone(),
+            started: info.started,
+            ended: live.ended,
+            preset: self.policy.preset(),
+            audit_only: self.policy.audit_only(),
+            mechanisms: info.mechanisms,
+            state: self.state_of(live),
+            labels: history.labels(),
+            sources: history.sources.clone(),
+            grants: self.grants(live),
+            refusals: history.refusals.clone(),
+        }
+    }
+
+    fn leader(&self) -> Process {
+        Process(self.info.leader.pid)
+    }
+}

@@ -1,0 +1,47 @@
+//! Tells what the agent has just started: an MCP server, its hook, or a tool.
+
+use taint_agents::is_hook_command;
+use taint_rules::Role;
+use taint_system::process::Process;
+
+use crate::Session;
+
+impl Session {
+    /// `arguments` must be those of the first exec of a process that the agent forked. Any later
+    /// one is the process's own choice.
+    pub fn launched(&self, process: Process, arguments: &[String]) -> Role {
+        let server = self.info.setup.servers.iter().position(|server| server.is_started_by(arguments));
+        if server.is_none() && !is_hook_command(arguments) {
+            return Role::Tool;
+        }
+        let Ok(identity) = process.identity() else { return Role::Tool };
+        let live = &mut *self.live.lock();
+        if let Some(server) = server {
+            live.history.servers.retain(|(earlier, _)| earlier.is_alive());
+            live.history.servers.push((identity, server));
+            self.store_or_complain(live);
+            return Role::Server;
+        }
+        live.launches.hook_starts(identity);
+        Role::Tool
+    }
+
+    /// Where no kernel table has the roles. Never the agent's, which is not inherited.
+    pub fn role_of(&self, process: Process) -> Role {
+        self.live.lock().history.server_of(process).map_or(Role::Tool, |_| Role::Server)
+    }
+
+    /// Whether a hook message from this process comes from the agent. Any tool can send one too.
+    pub fn is_agents_hook(&self, sender: Process) -> bool {
+        let is_known = |process| self.live.lock().launches.is_hook(process);
+        // A shell that runs the hook may fork it.
+        is_known(sender) || sender.parent().is_ok_and(is_known)
+    }
+
+    /// Whether a shell given this line would be taken for a server or the hook. Codex passes a command
+    /// on unchanged, and lets the model type into it.
+    pub(crate) fn would_pose(&self, line: &str) -> bool {
+        is_hook_command(&["sh", "-c", line].map(String::from))
+            || self.info.setup.servers.iter().any(|server| server.is_shell_running(line))
+    }
+}

@@ -1,0 +1,153 @@
+//! What the audit log says. No credential value, tool argument or query string belongs here.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use taint_policy::{Labels, Preset};
+use taint_system::text::{list, plain, quoted};
+use taint_system::time::Time;
+
+use crate::session::{Grant, Source, Tally};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    /// Enforcement the records of both chains.
+    pub seq: u64,
+    pub time: Time,
+    pub user: u32,
+    pub session: String,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Entry {
+    Start {
+        pid: u32,
+        command: String,
+        workspace: PathBuf,
+    },
+    /// `files` pairs each layer's path with the digest of its text.
+    Policy {
+        preset: Preset,
+        audit_only: bool,
+        files: Vec<(PathBuf, String)>,
+    },
+    Label(Source),
+    Refusal(Tally),
+    Grant {
+        by: u32,
+        #[serde(flatten)]
+        grant: Grant,
+    },
+    Clear {
+        by: u32,
+        labels: Labels,
+    },
+    End,
+}
+
+impl Entry {
+    pub const NAMES: [&str; 7] = ["start", "policy", "label", "refusal", "grant", "clear", "end"];
+
+    /// The rest come in numbers that any local user can drive up.
+    pub fn is_decision(&self) -> bool {
+        matches!(self, Self::Label(_) | Self::Grant { .. } | Self::Clear { .. })
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Start { pid, command, workspace } => write!(
+                formatter,
+                "start    {} (process {pid}) in {}",
+                quoted(command),
+                quoted(workspace.display())
+            ),
+            Self::Policy { preset, audit_only, files } => {
+                let files = files.iter().map(|(path, _)| format!(", {}", quoted(path.display())));
+                write!(
+                    formatter,
+                    "policy   {preset}{}{}",
+                    list(files, ""),
+                    if *audit_only { ", audit only" } else { "" }
+                )
+            }
+            Self::Label(source) => write!(formatter, "label    {source}"),
+            Self::Refusal(tally) => write!(formatter, "refusal  {tally}"),
+            Self::Grant { by, grant } => write!(formatter, "grant    {grant}, by user {by}"),
+            Self::Clear { by, labels } => write!(formatter, "clear    {}, by user {by}", list(labels, ", ")),
+            Self::End => write!(formatter, "end"),
+        }
+    }
+}
+
+impl Record {
+    /// Gives the same fields to the journal.
+    pub fn trace(&self) {
+        if !tracing::enabled!(tracing::Level::INFO) {
+            return;
+        }
+        let json = serde_json::to_value(self).unwrap_or_default();
+        let text =
+            |name: &str| json.get(name).map(|value| value.as_str().map_or_else(|| plain(value), plain));
+        tracing::info!(
+            target: "audit",
+            seq = self.seq,
+            user = self.user,
+            session = self.session,
+            event = text("event"),
+            label = text("label"),
+            labels = text("labels"),
+            from = text("from"),
+            rule = text("rule"),
+            call = text("call"),
+            digest = text("digest"),
+            program = text("program"),
+            pid = text("pid"),
+            refused = text("target"),
+            count = text("count"),
+            destination = text("destination"),
+            record = taint_system::text::json(&json).ok(),
+            "session {}: {}",
+            self.session,
+            self.entry
+        );
+    }
+}
+
+/// Which records a reader wants.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    /// Only records with a greater `seq`.
+    pub after: u64,
+    pub since: Option<Time>,
+    pub session: Option<String>,
+    /// Any event when empty.
+    pub events: Vec<String>,
+    /// Only the newest so many.
+    pub last: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    /// Each record as it is stored.
+    pub lines: Vec<String>,
+    /// The `after` that continues from here.
+    pub newest: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Verification {
+    pub chain: String,
+    pub records: u64,
+    pub last_hash: String,
+    pub faults: Vec<String>,
+}

@@ -1,0 +1,143 @@
+//! The control socket's messages. docs/protocol.md describes them for other hook layers.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use taint_agents::{Agent, event};
+use taint_policy::{Destination, Layer, Preset};
+use taint_rules::{Role, State};
+use taint_system::process::Environment;
+
+use crate::audit::Filter;
+use crate::backend::{Mechanisms, Scope};
+use crate::session::Report;
+
+pub const VERSION: u32 = 1;
+pub const LONGEST_REQUEST: usize = 32 << 20;
+/// A parsed value takes many times the room of its text.
+pub const MOST_VALUES: usize = 100_000;
+/// Starts the error for a session whose files root cannot watch. A daemon with the user's own rights can.
+pub const UNWATCHABLE: &str = "root cannot watch";
+
+#[derive(Serialize)]
+pub struct Versioned<T> {
+    #[serde(rename = "v")]
+    pub version: u32,
+    #[serde(flatten)]
+    pub request: T,
+}
+
+/// Wherever there is a `session`, any unambiguous start of its id will do, and it can be left out
+/// inside a session or by a user who has just one.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "op", rename_all = "snake_case")]
+pub enum Request {
+    /// Answered with a [`Description`].
+    Describe,
+    /// Answered with [`Started`].
+    Start(Box<Start>),
+    /// Answered with an [`event::Answer`].
+    Hook(event::HookReport),
+    /// From the shell prefix, before it starts something. Answered with [`Launch`].
+    Launch {
+        is_command: bool,
+    },
+    /// From a seccomp supervisor, with the state that it enforces. The connection is its link from then on.
+    Supervise {
+        state: State,
+    },
+    /// This and the next three are answered with the session's [`Report`].
+    Label {
+        session: Option<String>,
+        labels: Vec<String>,
+    },
+    Clear {
+        session: Option<String>,
+        #[serde(default)]
+        labels: Vec<String>,
+    },
+    Allow {
+        session: Option<String>,
+        destinations: Vec<Destination>,
+        duration: Option<Duration>,
+    },
+    /// Also for a session that has ended.
+    Why {
+        session: Option<String>,
+    },
+    /// Answered with [`Status`].
+    Status,
+    /// Answered with an [`crate::audit::Page`].
+    Log(Filter),
+    /// Answered with a list of [`crate::audit::Verification`].
+    Verify,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Ok(Value),
+    Error(String),
+}
+
+impl From<anyhow::Result<Value>> for Reply {
+    fn from(result: anyhow::Result<Value>) -> Self {
+        result.map_or_else(|error| Self::Error(format!("{error:#}")), Self::Ok)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Description {
+    pub version: String,
+    pub pid: u32,
+    /// It was started by `run` or another command, and exits when idle.
+    pub on_demand: bool,
+    /// What it has proven that it can enforce with.
+    pub mechanisms: Mechanisms,
+    /// Why it has no kernel planes.
+    pub problem: Option<String>,
+    /// Why its kernel planes leave the doors to a seccomp supervisor.
+    pub doors_problem: Option<String>,
+    /// The session that the asker is in.
+    pub inside: Option<String>,
+}
+
+/// Makes a session of a waiting descendant of the sender.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Start {
+    pub pid: u32,
+    /// How much the process's parent, a seccomp supervisor, holds.
+    pub supervised: Option<Scope>,
+    pub arguments: Vec<String>,
+    pub environment: Environment,
+    pub folder: PathBuf,
+    pub agent: Option<Agent>,
+    pub headless: bool,
+    pub preset: Option<Preset>,
+    pub audit_only: bool,
+    pub allow: Vec<Destination>,
+    /// On top of those that the daemon reads itself.
+    pub layers: Vec<Layer>,
+    pub labels: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    pub session: String,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Launch {
+    pub role: Role,
+    pub state: State,
+    pub mechanisms: Mechanisms,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub sessions: Vec<Report>,
+}

@@ -1,0 +1,113 @@
+//! What a mechanism reports when it says no.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use taint_policy::Destination;
+use taint_system::text::{plain, quoted};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Refusal {
+    pub pid: u32,
+    /// The process's own name for itself, so not to be trusted.
+    pub program: String,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Target {
+    /// A connection or datagram, new or cut.
+    Address {
+        address: SocketAddr,
+    },
+    /// A name that was looked up, or sent in a TLS hello or HTTP request.
+    Host {
+        name: String,
+        port: Option<u16>,
+    },
+    /// An outsider at one of the session's own listeners.
+    Listener {
+        port: u16,
+    },
+    /// A Unix socket. An abstract name starts with `@`.
+    Socket {
+        path: PathBuf,
+    },
+    Credential {
+        path: PathBuf,
+    },
+    /// A change to a protected or published path.
+    Write {
+        path: PathBuf,
+    },
+    /// Anything that no grant opens, as a verb phrase: "trace process 12".
+    Action {
+        what: String,
+    },
+    /// A tool call, judged at the hook.
+    Tool {
+        name: String,
+        rule: String,
+    },
+}
+
+impl Target {
+    /// The grant that would let it through, where there is one.
+    pub fn destination(&self) -> Option<Destination> {
+        let text = match self {
+            Self::Address { address } if address.port() == 0 => address.ip().to_string(),
+            Self::Address { address } => address.to_string(),
+            // A session picks the name, so it must not be able to suggest a pattern, a file or a flag.
+            Self::Host { name, .. }
+                if name.starts_with('-')
+                    || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) =>
+            {
+                return None;
+            }
+            Self::Host { name, port: None } => name.clone(),
+            Self::Host { name, port: Some(port) } => format!("{name}:{port}"),
+            Self::Listener { port } => return Some(Destination::Listen(*port)),
+            Self::Socket { path } => return Some(Destination::Unix(path.clone())),
+            Self::Credential { path } => return Some(Destination::File(path.clone())),
+            Self::Write { .. } | Self::Action { .. } | Self::Tool { .. } => return None,
+        };
+        text.parse()
+            .ok()
+            .filter(|parsed| matches!(parsed, Destination::Host { .. } | Destination::Network { .. }))
+    }
+
+    /// Applies `change` to the text that the session chose.
+    pub fn map_text(self, change: impl Fn(&str) -> String) -> Self {
+        let path = |path: PathBuf| PathBuf::from(change(&path.to_string_lossy()));
+        match self {
+            Self::Host { name, port } => Self::Host { name: change(&name), port },
+            Self::Socket { path: socket } => Self::Socket { path: path(socket) },
+            Self::Credential { path: file } => Self::Credential { path: path(file) },
+            Self::Write { path: file } => Self::Write { path: path(file) },
+            Self::Action { what } => Self::Action { what: change(&what) },
+            Self::Tool { name, rule } => Self::Tool { name: change(&name), rule },
+            Self::Address { .. } | Self::Listener { .. } => self,
+        }
+    }
+}
+
+/// Completes "tried to".
+impl fmt::Display for Target {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Address { address } if address.port() == 0 => write!(formatter, "reach {}", address.ip()),
+            Self::Address { address } => write!(formatter, "reach {address}"),
+            Self::Host { name, port: None } => write!(formatter, "reach {}", quoted(name)),
+            Self::Host { name, port: Some(port) } => write!(formatter, "reach {}:{port}", quoted(name)),
+            Self::Listener { port } => write!(formatter, "answer an outsider on port {port}"),
+            Self::Socket { path } => write!(formatter, "use the socket {}", quoted(path.display())),
+            Self::Credential { path } => write!(formatter, "open the credential {}", quoted(path.display())),
+            Self::Write { path } => write!(formatter, "change {}", quoted(path.display())),
+            Self::Action { what } => write!(formatter, "{}", plain(what)),
+            Self::Tool { name, .. } => write!(formatter, "call {}", quoted(name)),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! A session together with its backends, and what those have reported about it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use taint_agents::is_hook_command;
+use taint_credentials::Credential;
+use taint_kernel::ebpf::events::What;
+use taint_kernel::kernel::KernelSession;
+use taint_kernel::security_enforcer::SecurityEnforcer;
+use taint_rules::Role;
+use taint_session::Session;
+use taint_system::file::FileId;
+use taint_system::process::Process;
+
+use super::Registry;
+use super::supervisor_link::SupervisorLink;
+
+const MOST_QUEUED_REFUSALS: usize = 1024;
+
+pub struct Running {
+    pub session: Arc<Session>,
+    /// Its cgroup and its entries in the eBPF maps. Absent with the seccomp backend.
+    pub kernel_session: Option<Arc<KernelSession>>,
+    /// Present with the ebpf backend.
+    pub doors: Option<Arc<SecurityEnforcer>>,
+    /// Present with the hybrid and seccomp backends, while the supervisor lives.
+    pub supervisor: Option<Arc<SupervisorLink>>,
+    pub inbox: Inbox,
+}
+
+/// Reports that wait for the session's lock. Whoever delivers one serves other sessions too, and must not wait.
+#[derive(Default)]
+pub struct Inbox {
+    waiting: Mutex<Vec<What>>,
+    handling: Mutex<()>,
+}
+
+impl Running {
+    /// Has a report handled soon.
+    pub fn deliver(self: &Arc<Self>, registry: &Registry, report: What) {
+        let mut waiting = self.inbox.waiting.lock();
+        if waiting.len() < MOST_QUEUED_REFUSALS || !matches!(report, What::Refused { .. }) {
+            waiting.push(report);
+        }
+        if waiting.len() == 1 {
+            let running = self.clone();
+            registry.runtime.spawn_blocking(move || running.handle_inbox());
+        }
+    }
+
+    /// Returns once all that was delivered before has been handled.
+    pub fn handle_inbox(&self) {
+        let _earlier_ones_first = self.inbox.handling.lock();
+        let reports = std::mem::take(&mut *self.inbox.waiting.lock());
+        for error in reports.into_iter().filter_map(|report| self.handle(report).err()) {
+            tracing::warn!("session {}: {error:#}", self.session.id());
+        }
+    }
+
+    fn handle(&self, report: What) -> Result<()> {
+        match (report, &self.kernel_session) {
+            (What::Refused { refusal, .. }, _) => self.session.refused(refusal),
+            (What::Tripped { program, service }, _) => {
+                _ = self.session.judge_service_use(&program, &service.ip().to_string())?
+            }
+            (What::Launched { process, serial, arguments }, Some(in_kernel))
+                if in_kernel.kernel.tables.lock().is_launch(process.0, serial) =>
+            {
+                if self.session.launched(process, &arguments) == Role::Server {
+                    in_kernel.promote(process)?;
+                } else if !is_hook_command(&arguments) {
+                    in_kernel.kernel.tables.lock().make_plain_tool(process.0);
+                }
+            }
+            (What::Launched { .. } | What::Asked(_), _) => {}
+        }
+        Ok(())
+    }
+
+    /// Catches up with what the backends have done about the session, also if an event was lost.
+    pub fn catch_up(&self, registry: &Registry) -> Result<()> {
+        self.session.inventory.catch_up();
+        self.kernel_session.iter().for_each(|it| _ = super::kernel_events::drain(&it.kernel, registry));
+        let answered = self.supervisor.iter().try_for_each(|supervisor| supervisor.catch_up());
+        self.handle_inbox();
+        if self.kernel_session.as_ref().is_some_and(|it| it.kernel.tables.lock().has_tripped(it.id)) {
+            let _ = self.session.judge_service_use("a process", "a credential service")?;
+        }
+        answered
+    }
+
+    /// For an open that fanotify or the supervisor holds back. `suspect` is the file's path, if it is
+    /// asked about only for its name. None if the file is no credential of this session's.
+    pub fn credential(&self, file: FileId, suspect: Option<&str>) -> Result<Option<Arc<Credential>>> {
+        suspect.map(|path| self.session.inventory.examine_suspect(path.as_ref())).transpose()?;
+        Ok(self.session.inventory.get(file))
+    }
+
+    pub fn has_processes(&self) -> bool {
+        let is_supervised = || self.supervisor.as_ref().is_some_and(|supervisor| supervisor.is_alive());
+        self.kernel_session
+            .as_ref()
+            .map_or_else(is_supervised, |kernel_session| kernel_session.cgroup.is_populated())
+    }
+
+    /// Moves a process in, with whatever it has started already.
+    pub fn take_in(&self, leader: Process) -> Result<()> {
+        let Some(kernel_session) = &self.kernel_session else { return Ok(()) };
+        if self.session.info.agent.is_some() {
+            kernel_session.set_role(leader, Role::Agent)?;
+        }
+        let launcher = self.session.info.launcher;
+        launcher.into_iter().try_for_each(|run| kernel_session.kernel.tables.lock().shield(run.pid))?;
+        leader.visit_tree(|process| {
+            self.doors.iter().try_for_each(|doors| doors.note_descriptors(process, launcher.is_some()))?;
+            kernel_session.cgroup.add(process)
+        })?;
+        for child in leader.children() {
+            if self.session.launched(child, &child.arguments()) == Role::Server {
+                kernel_session.promote(child)?;
+            }
+        }
+        // Sockets from before have only now come within reach.
+        self.session.enforce_anew()
+    }
+}
