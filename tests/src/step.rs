@@ -50,6 +50,8 @@ pub enum Step {
     /// With the flags of `sendto`.
     SendTo(RawFd, Vec<u8>, Address, i32),
     Receive(RawFd),
+    /// Puts the second descriptor into a message on the first, a Unix socket.
+    SendDescriptor(RawFd, RawFd),
     /// Takes a descriptor out of a message on a Unix socket.
     ReceiveDescriptor(RawFd),
     /// Connects a new stream socket, sends and closes.

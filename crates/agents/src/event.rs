@@ -17,6 +17,9 @@ use crate::setup::Endpoint;
 const LONGEST_OUTPUT: usize = 1 << 20;
 /// How many strings of a call are checked for being a credential's name.
 const MOST_NAMES: usize = 1024;
+/// Twice what Linux lets `sh -c` have.
+const LONGEST_COMMAND: usize = 256 << 10;
+const MOST_MENTIONS: usize = 10_000;
 const LONGEST_ID: usize = 1024;
 const LONGEST_PATH: usize = 64 << 10;
 
@@ -108,7 +111,7 @@ pub struct Answer {
 }
 
 impl HookReport {
-    /// The daemon keeps these, so their length is bounded.
+    /// Bounds what the daemon keeps, and what takes many times its own size to judge.
     pub fn check_limits(&self) -> anyhow::Result<()> {
         let call = match &self.event {
             Event::BeforeTool { call } | Event::AfterTool { call, .. } => Some(call),
@@ -119,6 +122,16 @@ impl HookReport {
         ensure!(
             names.map(String::len).all(|length| length <= LONGEST_ID),
             "an id or a tool's name is longer than the limit of {LONGEST_ID} bytes"
+        );
+        let command = call.filter(|call| call.is_shell()).and_then(|call| call.input["command"].as_str());
+        ensure!(
+            command.map(str::len) <= Some(LONGEST_COMMAND),
+            "the command is longer than the limit of {} KiB",
+            LONGEST_COMMAND >> 10
+        );
+        ensure!(
+            !matches!(&self.event, Event::Prompt { text } if taint_policy::mentions(text).nth(MOST_MENTIONS).is_some()),
+            "the prompt has more than the limit of {MOST_MENTIONS} @ mentions"
         );
         ensure!(paths.max() <= Some(LONGEST_PATH), "a path is longer than the limit of {LONGEST_PATH} bytes");
         Ok(())

@@ -51,7 +51,9 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     ensure!(inside.is_none(), "only a person outside every session can do that: use another terminal");
     let mut session = options.choice.session;
     let mut destinations = options.destinations.into_iter().map(absolute).collect::<Result<Vec<_>>>()?;
-    let mut running = client.call::<Status>(&Request::Status)?.sessions;
+    // Listing the sessions waits for each of them, and one may be busy.
+    let needs_list = options.last || options.always;
+    let mut running = if needs_list { client.call::<Status>(&Request::Status)?.sessions } else { Vec::new() };
     running.retain(|report| report.id.starts_with(session.as_deref().unwrap_or_default()));
     if options.last {
         let report = running

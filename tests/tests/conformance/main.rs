@@ -2,6 +2,7 @@
 //!
 //! The suite needs only `ip`, a POSIX shell with its utilities, and the two binaries.
 
+mod agreement;
 mod audit;
 mod connections;
 mod control;
@@ -15,7 +16,9 @@ mod gateway;
 mod grants;
 mod hook;
 mod install;
+mod inventory;
 mod lab;
+mod limits;
 mod listeners;
 mod pins;
 mod policies;
@@ -26,6 +29,7 @@ mod resume;
 mod roles;
 mod run;
 mod states;
+mod stored;
 mod supervisor;
 mod tasks;
 

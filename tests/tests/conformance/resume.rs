@@ -10,7 +10,7 @@ use crate::{NO_LABEL, assert_refused};
 const ALL: [&str; 3] = ["private", "secret", "untrusted"];
 const UNKNOWN: &str = "6f1d1c1e-0000-4000-8000-000000000002";
 
-fn take_up(lab: &Lab, conversation: &str, source: &str, transcript: Option<&str>) -> Agent {
+pub fn take_up(lab: &Lab, conversation: &str, source: &str, transcript: Option<&str>) -> Agent {
     let mut agent = Agent::silent(&mut lab.agent_command(&["--preset", "trifecta"]));
     agent.conversation = conversation.into();
     if let Some(transcript) = transcript {
@@ -21,7 +21,7 @@ fn take_up(lab: &Lab, conversation: &str, source: &str, transcript: Option<&str>
     agent
 }
 
-fn transcript_with(tool: &str) -> String {
+pub fn transcript_with(tool: &str) -> String {
     let line = |role: &str, block| json!({"type": role, "message": {"role": role, "content": [block]}});
     let call = line("assistant", json!({"type": "tool_use", "id": "toolu_1", "name": tool, "input": {}}));
     let result = line("user", json!({"type": "tool_result", "tool_use_id": "toolu_1", "content": "done"}));
@@ -29,7 +29,7 @@ fn transcript_with(tool: &str) -> String {
 }
 
 /// A conversation that has gained `secret` in a way that no transcript shows.
-fn past_conversation(lab: &Lab) -> String {
+pub fn past_conversation(lab: &Lab) -> String {
     let agent = lab.agent();
     agent.shell().label("secret");
     let conversation = agent.conversation.clone();
@@ -39,7 +39,7 @@ fn past_conversation(lab: &Lab) -> String {
 }
 
 /// Ends every process and empties what does not survive a reboot.
-fn reboot(lab: &Lab) {
+pub fn reboot(lab: &Lab) {
     lab.kill_everything();
     lab.root_command("sh")
         .args(["-c", "rm -rf /run/taint-agent /sys/fs/bpf/taint* /tmp/*"])
@@ -117,10 +117,11 @@ fn what_a_conversation_read_while_nobody_watched_counts() {
     lab.taint(&["clear", "--yes"]).success();
     unseen.end();
 
-    let at = |time: &str| mail.replace(r#"{"message""#, &format!(r#"{{"timestamp":"{time}","message""#));
-    let (before, since) = (at("2020-01-01T00:00:00.000Z"), at("2100-01-01T00:00:00.000Z"));
-    assert_ne!(before, mail);
-    for (transcript, labels) in [(before, &[][..]), (since, &["private", "untrusted"])] {
+    // Whatever its clock said, a turn is new if it lies beyond what was there when the session ended.
+    let unwatched = mail.replace(r#"{"message""#, r#"{"timestamp":"2020-01-01T00:00:00.000Z","message""#);
+    assert_ne!(unwatched, mail);
+    for (transcript, labels) in [(mail.clone(), &[][..]), (mail + &unwatched, &["private", "untrusted"])] {
+        wait_until("the session to end", || lab.sessions().is_empty());
         let agent = take_up(&lab, UNKNOWN, "resume", Some(&transcript));
         assert_eq!(lab.labels(), labels);
         agent.end();
@@ -137,6 +138,25 @@ fn the_credential_that_a_conversation_has_read_stays_readable() {
     let shell = take_up(&lab, &conversation, "resume", None).shell();
     shell.read(file).unwrap();
     assert_refused(shell.read(key));
+}
+
+#[test]
+fn a_session_with_no_agent_gains_no_credential_by_naming_a_conversation() {
+    let lab = Lab::new();
+    let (file, agent) = (lab.dotenv(), lab.agent());
+    agent.shell().read(&file).unwrap();
+    let (conversation, forged) =
+        (agent.conversation.clone(), agent.payload("SessionStart", json!({"source": "resume"})));
+    agent.end();
+    wait_until("the session to end", || lab.sessions().is_empty());
+
+    let shell = lab.session(&[]);
+    let hook = step::Launch::new(&["taint-agent", "hook"]);
+    shell.step::<Outcome>(step::Step::Run(hook, forged)).unwrap().success();
+    assert_eq!(lab.labels(), ["secret"]);
+    assert_refused(shell.read(&file));
+    shell.end();
+    take_up(&lab, &conversation, "resume", None).shell().read(file).unwrap();
 }
 
 #[test]

@@ -119,3 +119,27 @@ fn an_address_from_a_page_asks_and_a_typed_one_passes() {
     assert_eq!(copied.decision.as_deref(), Some("ask"));
     assert!(copied.to_model.contains("seen only in third-party text"), "{}", copied.to_model);
 }
+
+#[test]
+fn a_task_without_private_reaches_no_credential_service() {
+    let lab = Lab::new();
+    let (service, elsewhere, keys) =
+        (lab.tcp((SPARE, 80)), lab.tcp((WEB, 80)), lab.unix("/tmp/ssh-lab/agent.1"));
+    lab.write("~/.config/taint-agent/policy.toml", format!("[credentials]\nservices = ['{SPARE}']"));
+    let shell = |legs: &str| {
+        agent_with(&lab, "--task", &format!("[task]\nlegs = [{legs}]\ntools = ['Bash']")).shell()
+    };
+    let without = shell("'outside'");
+    without.send_to(elsewhere.address, "open").unwrap();
+    assert_refused(without.send_to(service.address, "without"));
+    assert_refused(without.send_to("/tmp/ssh-lab/agent.1", "without"));
+    lab.refusal(&SPARE.to_string());
+
+    let with = shell("'outside', 'private'");
+    with.send_to(service.address, "with the leg").unwrap();
+    with.send_to("/tmp/ssh-lab/agent.1", "with the leg").unwrap();
+    for server in [&*service, &keys] {
+        server.expect("with the leg");
+        server.expect_no("without");
+    }
+}

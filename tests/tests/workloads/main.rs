@@ -3,6 +3,7 @@
 mod action;
 mod git;
 mod load;
+mod machines;
 mod runtimes;
 mod watching;
 

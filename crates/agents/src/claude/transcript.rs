@@ -1,6 +1,7 @@
 //! What a Claude Code transcript shows that the model has taken in.
 
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -58,7 +59,7 @@ fn name_of(part: &Path) -> String {
     part.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-/// Reads from `start`, unless the file has since been written anew and is shorter.
+/// Reads from `start`, unless the file has since been written anew and no line begins there.
 fn read_file(path: &Path, start: u64, each: &mut dyn FnMut(Past)) -> Result<()> {
     let handle = Handle::new(path)?;
     ensure!(
@@ -66,7 +67,9 @@ fn read_file(path: &Path, start: u64, each: &mut dyn FnMut(Past)) -> Result<()> 
         "the transcript is empty or too large"
     );
     let mut file = handle.open()?;
-    file.seek(SeekFrom::Start(if start <= handle.metadata.len() { start } else { 0 }))?;
+    let mut before = [0];
+    let is_line_start = file.read_exact_at(&mut before, start.saturating_sub(1)).is_ok() && before == *b"\n";
+    file.seek(SeekFrom::Start(if is_line_start { start } else { 0 }))?;
     for line in BufReader::new(file.take(LARGEST_TRANSCRIPT)).lines() {
         let entry = crate::parse_json(line?.as_bytes())?;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::net::if_::if_nametoindex;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg};
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
 use socket2::{SockAddr, SockAddrStorage, SockRef, Socket, Type};
 use taint_lab::step::Address;
 
@@ -89,6 +89,11 @@ pub fn receive(socket: RawFd) -> io::Result<String> {
     let mut buffer = [0; 4096];
     let count = (&*SockRef::from(&borrow(socket))).read(&mut buffer)?;
     Ok(String::from_utf8_lossy(&buffer[..count]).into_owned())
+}
+
+pub fn send_descriptor(socket: RawFd, passed: RawFd) -> io::Result<()> {
+    let (byte, rights) = ([io::IoSlice::new(&[0])], [ControlMessage::ScmRights(&[passed])]);
+    Ok(sendmsg::<()>(socket, &byte, &rights, MsgFlags::empty(), None).map(drop)?)
 }
 
 /// A message that has lost its descriptor gives `EBADF`.

@@ -98,6 +98,7 @@ impl Probe {
                 value(calls::send_to(socket, &bytes, &address, flags)?)
             }
             Step::Receive(socket) => value(calls::receive(socket)?),
+            Step::SendDescriptor(socket, passed) => value(calls::send_descriptor(socket, passed)?),
             Step::ReceiveDescriptor(socket) => value(calls::receive_descriptor(socket)?),
             Step::Deliver(address, text) => value(calls::deliver(&address, &text)?),
             Step::DeliverByRing(address, text) => value(ring::deliver(address, &text)?),
