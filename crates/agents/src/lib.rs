@@ -1,4 +1,5 @@
-//! The agents that taint-agent knows. Each is a profile in `policies/agents` and an [`Adapter`].
+//! The coding agents that taint-agent knows: how each is hooked, what its hook payloads mean, and what it is
+//! configured to talk to. Each is a profile in `policies/agents` and an [`Adapter`].
 
 pub mod claude;
 mod codex;

@@ -1,4 +1,4 @@
-//! What can be learnt about a process that is waiting in an open.
+//! Finds out what a process that is waiting in an open means to do with the file.
 
 use taint_system::file::{FileId, descriptor_path};
 use taint_system::process::Process;

@@ -1,4 +1,5 @@
-//! The doors as they are on this disk: with every link, bind mount and second name that leads to one.
+//! Resolves a session's doors on disk, so that every link, bind mount and second name that leads to a protected
+//! path is protected too. The backends and the hook all judge writes by this.
 
 use std::collections::{HashMap, VecDeque};
 use std::os::unix::fs::MetadataExt;

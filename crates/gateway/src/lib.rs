@@ -1,5 +1,5 @@
-//! The relay: a resolver and a gateway on loopback, through which a restricted session reaches the
-//! names that it may, and no others.
+//! The relay: a DNS resolver and a TCP gateway on loopback, through which a restricted session reaches the
+//! host names that it may, and no others. The backends redirect the session's traffic to it.
 
 mod connection;
 mod http;

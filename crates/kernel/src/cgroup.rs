@@ -1,5 +1,5 @@
-//! Membership. Each session is a cgroup under a parent that only root can write, so no process
-//! can move itself out, however it detaches.
+//! Keeps a session's processes together. Each session is a cgroup under a parent that only root can write, so no
+//! process can move itself out, however it detaches.
 
 use std::fs;
 use std::io::ErrorKind;

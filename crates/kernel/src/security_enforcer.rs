@@ -1,4 +1,4 @@
-//! The doors of one session, where the security programs hold them.
+//! Writes one session's doors into the maps of the security programs, for the `ebpf` backend.
 
 use std::fs::{
     Metadata, {self},

@@ -1,4 +1,5 @@
-//! The one module that decides: labels and policy in, verdict out. It does no I/O.
+//! The policy language and its verdicts: which labels a tool call adds, whether it may run, which files are
+//! credentials and which paths are protected. Labels and policy go in, a verdict comes out, and there is no I/O.
 #![forbid(unsafe_code)]
 
 mod call;

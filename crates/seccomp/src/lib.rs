@@ -1,7 +1,8 @@
-//! The seccomp supervisor: holds a session by trapping its system calls, with no privilege.
+//! The seccomp supervisor, which holds a session by trapping its system calls and needs no privilege.
 //!
-//! `run` forks the supervisor ([`Supervision`]), which starts the command under a filter and answers the
-//! calls that the filter stops. The daemon keeps the labels, and sends it [`messages`] over the control socket.
+//! It is the whole `seccomp` backend, and the doors of the `hybrid` one. `run` forks it ([`Supervision`]). It starts
+//! the command under a filter, judges each call that the filter stops, and makes the call itself. The daemon
+//! keeps the labels, and sends it the session's rules over the control socket. It needs Linux 5.19.
 
 mod call;
 mod domains;

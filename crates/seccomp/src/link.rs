@@ -1,6 +1,6 @@
 //! The supervisor's end of its connection to the daemon.
 //!
-//! While the daemon is away the last rules hold and every question is answered no.
+//! While the daemon is away the last rules hold, and every query is answered no.
 
 use std::collections::HashMap;
 use std::io::BufReader;

@@ -1,4 +1,6 @@
-//! Calls that start a process, choose its parent, or reach into another one.
+//! Judges the calls that start a process, choose its parent, or reach into another one.
+//!
+//! A process's role is known by its ancestry, so no tool may make a process that has the agent for its parent.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -65,7 +67,7 @@ pub fn clone_sibling(call: &Call) -> Outcome {
     Ok(Reply::Continue)
 }
 
-/// So would an orphan that the agent adopted. It is told that the kernel cannot do this.
+/// An orphan that the agent adopted would look like its own child. So it is told that the kernel cannot do this.
 pub fn adopt_orphans(call: &Call) -> Outcome {
     match call.supervisor.tree.agent() == Some(call.task.pid()?) {
         true => Err(Errno::INVAL.into()),

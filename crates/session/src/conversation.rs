@@ -1,4 +1,4 @@
-//! Labels belong to what the model has read, so they follow a conversation into a new session.
+//! Carries labels from one session of a conversation to the next, since they belong to what the model has read.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -1,4 +1,4 @@
-//! What the model and the user are told.
+//! Words the notices that tell the model and the user of new labels, grants and refusals.
 
 use taint_agents::notice::{HOLDS, PREFIX};
 use taint_policy::Destination;

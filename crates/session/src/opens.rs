@@ -1,4 +1,4 @@
-//! Credentials as source and as sink: gathers the facts about one open, and acts on the verdict.
+//! Judges the open of a credential: gathers the facts, asks the policy, and adds the label or counts the refusal.
 
 use std::path::{Path, PathBuf};
 

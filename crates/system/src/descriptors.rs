@@ -1,4 +1,4 @@
-//! The daemon's raw descriptors.
+//! Descriptors that a daemon inherits, watches or lets go of.
 #![expect(unsafe_code, reason = "takes over, and closes, inherited descriptors")]
 
 use std::os::fd::{FromRawFd, OwnedFd};

@@ -1,4 +1,4 @@
-//! Reading files that someone else controls.
+//! Identifies files, and opens and reads them safely when someone else controls their names and content.
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata};

@@ -1,4 +1,4 @@
-//! Where symbolic links lead.
+//! Lists the names that a path takes as its symbolic links are followed.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The process's own heap.
+//! Returns the heap's free pages to the kernel.
 #![expect(unsafe_code, reason = "calls the C library's allocator")]
 
 /// glibc keeps what has been freed, such as the room that reading the kernel's BTF took.

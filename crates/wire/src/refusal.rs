@@ -1,4 +1,4 @@
-//! What a mechanism reports when it says no.
+//! What a backend reports when it refuses something, and the grant that would let it through.
 
 use std::fmt;
 use std::net::SocketAddr;

@@ -160,3 +160,13 @@ fn a_daemon_whose_folder_is_removed_makes_it_anew() {
     assert_refused(shell.connect((WEB, 4000)));
     assert_eq!(lab.daemon_pid(), daemon);
 }
+
+#[test]
+fn a_command_or_prompt_that_would_take_gigabytes_to_judge_is_refused() {
+    let lab = Lab::new();
+    let agent = lab.agent();
+    let command = |count| agent.before("Bash", json!({"command": "a;".repeat(count)})).to_model;
+    let prompt = |count| agent.event("UserPromptSubmit", json!({"prompt": "@a ".repeat(count)})).to_model;
+    assert_eq!([command(1000), prompt(1000)], ["", ""]);
+    assert!(command(200_000).contains("limit of 256 KiB") && prompt(200_000).contains("limit of 10000"));
+}

@@ -1,4 +1,4 @@
-//! The daemon's side of the kernel programs in `taint-ebpf`.
+//! Loads the programs in `taint-ebpf`, writes their maps and reads their events. It needs Linux 6.1 with BTF.
 
 mod btf;
 pub mod door_tables;

@@ -1,3 +1,4 @@
+//! Which changes to which paths the doors close.
 use super::Change::*;
 use super::DoorVerdict::*;
 use super::*;

@@ -1,3 +1,4 @@
+//! How destinations are written, and what each covers.
 use super::*;
 
 #[test]

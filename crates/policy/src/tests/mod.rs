@@ -1,3 +1,4 @@
+//! Helpers that compile a policy and play tool calls through it.
 mod credentials;
 mod destinations;
 mod explanations;

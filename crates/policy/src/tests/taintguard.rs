@@ -1,3 +1,4 @@
+//! Importing TaintGuard's policies and reading its log.
 use serde_json::json;
 
 use super::*;

@@ -1,3 +1,4 @@
+//! What task files allow and withhold.
 use serde_json::json;
 
 use super::*;

@@ -1,4 +1,4 @@
-//! `openat2` with `O_PATH`. The kernel hands over no such descriptor, and the call cannot go ahead
+//! Carries out `openat2` with `O_PATH`. The kernel hands over no such descriptor, and the call cannot go ahead
 //! with its flags in memory. So the caller is made to run `openat`, which has them in a register.
 
 use rustix::fs::OFlags;

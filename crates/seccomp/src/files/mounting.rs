@@ -1,5 +1,5 @@
-//! Mounts stay allowed, since sandboxes inside the session need them: files are judged by where they
-//! really are. But a new overlay would have the kernel copy files into any folder, unjudged.
+//! Judges mount calls. Sandboxes inside the session need them, and files are judged by where they really are, so
+//! most are allowed. A new overlay is not: the kernel would copy files into any folder, unjudged.
 
 use std::ffi::CString;
 use std::os::fd::AsFd;

@@ -1,4 +1,4 @@
-//! Where a file really is. A process can give it any name in a mount namespace of its own.
+//! Finds a file's path as the supervisor sees it. A process can give it any other in a mount namespace of its own.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

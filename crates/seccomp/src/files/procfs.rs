@@ -1,4 +1,4 @@
-//! `/proc`, where a file is another process, and `self` would mean the supervisor.
+//! Judges opens under `/proc`, where a file can be another process's memory, and `self` would mean the supervisor.
 
 use std::ffi::CString;
 use std::os::fd::{AsFd, OwnedFd};

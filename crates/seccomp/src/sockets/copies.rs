@@ -1,4 +1,4 @@
-//! For containers that refuse pidfd_getfd(2): the supervisor makes every socket and keeps a copy.
+//! Keeps a copy of each of the session's sockets, in containers that refuse pidfd_getfd(2).
 //!
 //! A copy keeps its connection open, so it is dropped soon after the session's last one is.
 

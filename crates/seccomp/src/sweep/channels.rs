@@ -1,4 +1,5 @@
-//! What the session was started with, and which of its channels are still alive.
+//! Records the descriptors that the command inherited, and which of the session's sockets and FIFOs are still
+//! open anywhere. A sweep is over only when it has found all of those.
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, AsRawFd};

@@ -1,4 +1,4 @@
-//! Open files, pipes and mappings that the new rules close.
+//! Judges the files, pipes and shared mappings that were open when the rules tightened.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! Whether a descriptor that was opened under looser rules may stay.
+//! One pass of a sweep over the session's descriptors, and what is to be done with each.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};

@@ -1,4 +1,4 @@
-//! Open sockets that the new rules close.
+//! Judges the sockets that were open when the rules tightened.
 
 use std::os::fd::AsFd;
 
