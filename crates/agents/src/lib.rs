@@ -13,9 +13,7 @@ mod turns;
 
 use std::ffi::OsString;
 use std::fmt;
-use std::fs::{
-    Permissions, {self},
-};
+use std::fs::{self, Permissions};
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -9,6 +9,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use parking_lot::{Mutex, RwLock};
+use rustix::path::Arg;
 use taint_policy::Policy;
 use taint_reader::Reader;
 use taint_system::file::{FileId, Handle};
@@ -35,8 +36,10 @@ pub struct Inventory {
     pub(crate) pins: Mutex<Vec<Handle>>,
     /// Where git tracked a credential before any session could have written the index.
     pub(crate) tracked_paths: Mutex<HashSet<PathBuf>>,
-    /// Why some credential could not be covered.
-    pub(crate) fault: Mutex<Option<String>>,
+    /// The credentials that could not be covered, and why.
+    pub(crate) faults: Mutex<BTreeMap<PathBuf, String>>,
+    /// Workspaces in which no session could start. Their faults do not concern the other sessions.
+    refused: Mutex<BTreeSet<PathBuf>>,
     /// The name under which a credential was found, by the real path that it leads to.
     pub(crate) places: Mutex<HashMap<PathBuf, PathBuf>>,
     /// Each is set once its first scan is over.
@@ -67,7 +70,8 @@ impl Inventory {
             known: RwLock::default(),
             pins: Mutex::default(),
             tracked_paths: Mutex::default(),
-            fault: Mutex::default(),
+            faults: Mutex::default(),
+            refused: Mutex::default(),
             places: Mutex::default(),
             workspaces: Mutex::default(),
             layout: Mutex::default(),
@@ -90,13 +94,16 @@ impl Inventory {
 
     /// Scans a workspace, unless it is already being watched.
     pub fn add_workspace(&self, workspace: &Path) -> Result<()> {
-        self.follow_layout(false);
+        self.follow_layout(true);
+        self.refused.lock().remove(workspace);
         let scanned = self.workspaces.lock().entry(workspace.into()).or_default().clone();
         scanned.get_or_init(|| {
+            let only_caller = self.catching_up.lock();
             let mut changed = self.layout_changes();
             changed.retain(|folder| !folder.starts_with(workspace));
+            self.scan(true, |scan| changed.iter().for_each(|folder| scan.root(folder)));
+            drop(only_caller);
             self.scan(false, |scan| {
-                changed.iter().for_each(|folder| scan.root(folder));
                 // Started in the home or above it, an agent has no project, and should not wait for the disk.
                 if self.user.home.starts_with(workspace) {
                     _ = scan.folder(workspace)
@@ -106,7 +113,10 @@ impl Inventory {
             });
         });
         self.catch_up();
-        self.check()
+        self.check().inspect_err(|_| {
+            self.workspaces.lock().remove(workspace);
+            self.refused.lock().insert(workspace.into());
+        })
     }
 
     /// The home, and the workspaces that are not above it.
@@ -129,8 +139,10 @@ impl Inventory {
     fn layout_changes(&self) -> Vec<PathBuf> {
         let roots = self.roots();
         let mounts = Mount::own().unwrap_or_default().into_iter();
-        // Looking at a FUSE mount may hang, and none is searched unless it holds a root.
-        let points = mounts.filter(|mount| !mount.is_fuse()).map(|mount| mount.point);
+        // These are endless or may hang, and none is searched unless it holds a root.
+        let points = mounts
+            .filter(|mount| !mount.is_fuse() && !matches!(&mount.filesystem[..], b"proc" | b"sysfs"))
+            .map(|mount| mount.point);
         let below =
             points.filter(|point| roots.iter().any(|root| point.starts_with(root)) && self.searches(point));
         let folders: BTreeSet<PathBuf> = below.chain(roots.iter().cloned()).collect();
@@ -170,7 +182,12 @@ impl Inventory {
     }
 
     fn check(&self) -> Result<()> {
-        self.fault.lock().clone().map_or(Ok(()), |fault| Err(anyhow::anyhow!(fault)))
+        let (faults, refused) = (self.faults.lock().clone(), self.refused.lock().clone());
+        let matters = |path: &Path| self.searches(path) || !refused.iter().any(|it| path.starts_with(it));
+        faults
+            .into_iter()
+            .find(|(path, _)| matters(path))
+            .map_or(Ok(()), |(_, why)| Err(anyhow::anyhow!(why)))
     }
 
     /// Judges every known file anew. Only while no session runs: one could otherwise disguise a
@@ -180,8 +197,9 @@ impl Inventory {
         self.pins.lock().clear();
         self.places.lock().clear();
         self.tracked_paths.lock().clear();
-        *self.fault.lock() = None;
+        self.faults.lock().clear();
         self.scan(false, |scan| before.values().for_each(|credential| scan.file(&credential.path)));
+        self.follow_layout(false);
     }
 
     /// Readable when [`Self::catch_up`] has work.
@@ -242,15 +260,20 @@ impl Inventory {
 
     /// Judges one file that no scan may have come across.
     pub fn examine(&self, path: &Path) -> Result<()> {
+        // Another scan may have listed the file and not yet protected it.
+        let _only_caller = self.catching_up.lock();
         self.scan(true, |scan| scan.file(path));
         self.check()
     }
 
-    /// For an open that a backend holds back only because of the file's real `path`.
-    pub fn examine_suspect(&self, path: &Path) -> Result<()> {
+    /// For an open that a backend holds back only because of the file's real `path`. Gives the
+    /// credential that is there now.
+    pub fn examine_suspect(&self, path: &Path) -> Result<Option<Arc<Credential>>> {
         self.catch_up();
         let name = self.places.lock().get(path).cloned();
-        name.or_else(|| self.searches(path).then(|| path.into())).map_or(Ok(()), |name| self.examine(&name))
+        let Some(name) = name.or_else(|| self.searches(path).then(|| path.into())) else { return Ok(None) };
+        self.examine(&name)?;
+        Ok(self.user.with_rights(|| FileId::at(path)).and_then(|file| self.get(file)))
     }
 
     /// Where a backend should look out for credentials that are not known yet.

@@ -194,8 +194,8 @@ impl<'a> Scan<'a> {
         let place = real_path.filter(|real| self.inventory.searches(real));
         self.inventory.places.lock().extend(place.clone().map(|real| (real, path.into())));
         if let Err(error) = (self.inventory.protect)(self.inventory, file, &handle, place.as_deref()) {
-            *self.inventory.fault.lock() =
-                Some(format!("{UNWATCHABLE} {}: {error:#}", plain(path.display())));
+            let why = format!("{UNWATCHABLE} {}: {error:#}", plain(path.display()));
+            self.inventory.faults.lock().insert(path.into(), why);
         }
         self.inventory.pins.lock().extend(is_pinned.then_some(handle));
     }

@@ -1,11 +1,7 @@
 //! A process that tries what it is told to, so that a mechanism can be seen to refuse.
 
-use std::fs::{
-    File, {self},
-};
-use std::io::{
-    BufReader, Write, {self},
-};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Write};
 use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;

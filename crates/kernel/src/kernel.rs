@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData, RingBuf};
 use bytemuck::Zeroable;
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, NFS_SUPER_MAGIC, statfs};
 use parking_lot::Mutex;
 use taint_ebpf::MAX_SESSIONS;
 use taint_ebpf::table::{Socket, role};
@@ -25,9 +27,7 @@ use taint_wire::rules::{Route, Rules, Via};
 use taint_wire::supervisor::Suspects;
 
 use crate::cgroup::Cgroup;
-use crate::ebpf::events::{
-    Event, What, {self},
-};
+use crate::ebpf::events::{self, Event, What};
 use crate::ebpf::programs::Programs;
 use crate::ebpf::tables::Tables;
 use crate::fanotify::link::{Judge, KeeperLink};
@@ -161,7 +161,7 @@ impl Kernel {
     }
 
     /// Has the first open of whatever takes the place of the credential at `path` asked about.
-    pub fn watch_place(&self, path: &Path) -> Result<()> {
+    pub fn watch_place(&self, path: &Path, user: u32) -> Result<()> {
         let (Some(link), Some(folder), Some(name)) = (self.link(), path.parent(), path.file_name()) else {
             return Ok(());
         };
@@ -169,7 +169,9 @@ impl Kernel {
             return Ok(());
         }
         link.watch(Suspects { names: Vec::new(), paths: vec![path.to_string_lossy().into()] });
-        link.mark_folder(folder)
+        // A mark holds up everyone's opens in the folder, and fails those that root could not make itself.
+        let is_local = ![NFS_SUPER_MAGIC, FUSE_SUPER_MAGIC].contains(&statfs(folder)?.filesystem_type());
+        if is_local && folder.metadata()?.uid() == user { link.mark_folder(folder) } else { Ok(()) }
     }
 
     pub fn has_marked(&self, file: FileId) -> bool {

@@ -1,8 +1,6 @@
 //! Writes one session's doors into the maps of the security programs, for the `ebpf` backend.
 
-use std::fs::{
-    Metadata, {self},
-};
+use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -20,9 +18,7 @@ use taint_system::process::Process;
 use taint_system::user::User;
 use taint_wire::rules::{Enforcement, Rules};
 
-use crate::ebpf::door_tree::{
-    kernel_device, {self},
-};
+use crate::ebpf::door_tree::{self, kernel_device};
 use crate::kernel::KernelSession;
 
 pub struct SecurityEnforcer {
@@ -34,7 +30,7 @@ pub struct SecurityEnforcer {
 }
 
 impl SecurityEnforcer {
-    /// The rules in `rules` are not used.
+    /// The rules in `enforcement` are not used.
     pub fn new<'a>(
         kernel_session: Arc<KernelSession>,
         user: User,

@@ -8,7 +8,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
-use rustix::net::{self};
+use rustix::net;
 use socket2::{SockFilter, Socket, Type};
 use taint_ebpf::table::Socket as Tag;
 use taint_rules::Role;

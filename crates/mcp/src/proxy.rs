@@ -2,15 +2,11 @@
 //! which differ from their pins are taken out of lists, and calls to them are refused.
 
 use std::collections::HashMap;
-use std::io::{
-    Write, {self},
-};
+use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::mpsc::{
-    Sender, {self},
-};
+use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use anyhow::{Result, ensure};

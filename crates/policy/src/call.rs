@@ -4,9 +4,7 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 
-use crate::shell::{
-    Command, {self},
-};
+use crate::shell::{self, Command};
 use crate::{markup, text};
 
 /// Claude Code's tool names are the canonical ones; other agents' are translated to them.

@@ -6,9 +6,7 @@ use std::path::Path;
 
 use crate::call::Facts;
 use crate::provenance::{Standing, Texts};
-use crate::repository::{
-    Issue, Repository, {self},
-};
+use crate::repository::{self, Issue, Repository};
 use crate::{Label, Policy, Timing, ToolCall, prompt, text};
 
 const MOST_URLS: usize = 4096;

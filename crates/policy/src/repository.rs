@@ -2,9 +2,7 @@
 
 use crate::call::Facts;
 use crate::shell::{Command, file_name};
-use crate::text::{
-    listed, {self},
-};
+use crate::text::{self, listed};
 
 const PRODUCTS: [&str; 4] = ["bitbucket", "codeberg", "github", "gitlab"];
 /// `gh api` fills these in with `origin`.

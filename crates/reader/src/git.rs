@@ -9,9 +9,7 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use gix_index::entry::Flags;
 use taint_policy::doors::git_hook_folders;
-use taint_system::file::{
-    FileId, Handle, {self},
-};
+use taint_system::file::{self, FileId, Handle};
 
 const LARGEST_INDEX: u64 = 512 << 20;
 const LARGEST_COMPARED: u64 = 16 << 20;

@@ -3,11 +3,13 @@
 use std::io::{BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::time::Duration;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use taint_agents::Agent;
 use taint_agents::event::Extent;
@@ -22,6 +24,9 @@ use crate::jobs::Job;
 use crate::{Replay, Replayed, Survey};
 
 const PATIENCE: Duration = Duration::from_secs(40);
+
+/// Keeps sessions from signalling the process with this id. A reader has the ids of their user.
+pub static SHIELD: OnceLock<Box<dyn Fn(u32) -> Result<()> + Send + Sync>> = OnceLock::new();
 
 /// The process starts with the first job, and ends when this is dropped.
 pub struct Reader<'a> {
@@ -43,6 +48,7 @@ impl Running {
         command.env_clear().stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         let child = command.stderr(Stdio::null()).spawn().context("cannot start a reader")?;
         let running = Self { child, connection: BufReader::new(ours) };
+        SHIELD.get().map(|shield| shield(running.child.id())).transpose()?;
         lines::send(running.connection.get_ref(), user).map(|()| running)
     }
 
@@ -64,19 +70,26 @@ impl<'a> Reader<'a> {
     }
 
     fn ask<T: DeserializeOwned>(&mut self, job: Job) -> Result<T> {
+        self.verdict(job)?
+    }
+
+    /// The inner error is the input's fault. The outer one says nothing about the input.
+    fn verdict<T: DeserializeOwned>(&mut self, job: Job) -> Result<Result<T>> {
         let mut process = self.process.take().map_or_else(|| Running::start(self.user), Ok)?;
-        let reply = process.exchange(&job).with_context(|| {
-            format!(
-                "reading it takes more than the limit of {} MiB or {} s",
-                job.memory_limit(),
-                PATIENCE.as_secs()
-            )
-        })?;
+        let asked = Instant::now();
+        let Some(reply) = process.exchange(&job) else {
+            let status = process.child.kill().and_then(|()| process.child.wait())?;
+            // Rust aborts when it runs out of heap or stack.
+            let is_over_limit = status.signal() == Some(libc::SIGABRT) || asked.elapsed() >= PATIENCE;
+            ensure!(is_over_limit, "the reader was interrupted ({status})");
+            let (memory, time) = (job.memory_limit(), PATIENCE.as_secs());
+            return Ok(Err(anyhow!("reading it takes more than the limit of {memory} MiB or {time} s")));
+        };
         self.process = Some(process);
-        match reply {
+        Ok(match reply {
             Reply::Ok(value) => Ok(serde_json::from_value(value)?),
-            Reply::Error(message) => bail!(message),
-        }
+            Reply::Error(message) => Err(anyhow!(message)),
+        })
     }
 
     /// Reads all that a new session's set-up rests on.
@@ -90,7 +103,7 @@ impl<'a> Reader<'a> {
         if inputs.layers.is_empty() {
             return Ok(None);
         }
-        let Err(error) = self.ask::<()>(Job::CompilePolicy(inputs.clone())) else { return Ok(None) };
+        let Err(error) = self.verdict::<()>(Job::CompilePolicy(inputs.clone()))? else { return Ok(None) };
         let Some(project) = inputs.layers.iter().position(|layer| layer.kind == LayerKind::Project) else {
             // A reader that lives has given a mistake's file and line.
             return Err(if self.process.is_some() {

@@ -10,9 +10,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
 use rustix::io::Errno;
-use rustix::process::{
-    DumpableBehavior, Resource, Rlimit, {self},
-};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use taint_system::launch::{Gate, News, cannot_run};
 use taint_system::process::{Descriptor, Process};
 use taint_system::{landlock, rights};

@@ -22,16 +22,14 @@ use crate::files::Files;
 use crate::link::DaemonLink;
 use crate::process_tree::ProcessTree;
 use crate::sockets::Sockets;
-use crate::sweep::{
-    Channels, Repairs, {self},
-};
+use crate::sweep::{self, Channels, Repairs};
 use crate::sys::listener::Listener;
 use crate::waits::Waits;
 
 /// A process that retries in a loop is reported once in this time.
 const REPEAT: Duration = Duration::from_millis(200);
 
-/// Enforcement, with their paths looked up on disk.
+/// What is enforced, with its paths looked up on disk.
 #[derive(Default)]
 pub struct View {
     pub enforcement: Enforcement,
@@ -60,13 +58,13 @@ pub struct Supervisor {
     pub is_unswept: AtomicBool,
     pub waits: Waits,
     pub view: RwLock<Arc<View>>,
-    /// Descriptor shared from a call's verdict to its end, so that none spans a tightening.
+    /// Held shared from a call's verdict to its end, so that none spans a tightening.
     pub gate: RwLock<()>,
     pub last_refusal: Mutex<Option<(Process, Target, Instant)>>,
 }
 
 impl Supervisor {
-    /// Returns once `rules` hold for every process and every open descriptor.
+    /// Returns once `enforcement` holds for every process and every open descriptor.
     pub fn enforce(self: &Arc<Self>, enforcement: Enforcement) -> anyhow::Result<()> {
         let old = self.view.read().clone();
         let (rules, before) = (&enforcement.rules, &old.enforcement.rules);

@@ -43,6 +43,10 @@ impl Inheritance<'_> {
     /// The conversation's labels, and the credentials that stay readable for it.
     pub fn of(&self, id: &str) -> Result<(Vec<Source>, BTreeSet<PathBuf>)> {
         let mut stored = self.store.conversation(self.info.user.uid, id)?.unwrap_or_default();
+        // A session with no agent cannot vouch for what an agent's conversation has read.
+        if self.info.agent.is_some() && !stored.has_agent && stored.extent.take().is_some() {
+            stored.whole_until = None;
+        }
         if !matches!(self.report.event, Event::Start { resumed: false }) {
             stored.sources.extend(self.unwatched_turns(&stored));
         }

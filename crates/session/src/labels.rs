@@ -80,7 +80,7 @@ impl Session {
         self.add_labels(pending.into_values().flatten().collect())
     }
 
-    /// Finishes the adoption of a session, whose ledger has gained `added` on the way.
+    /// Finishes the adoption of a session, whose history has gained `added` on the way.
     pub fn resume(&self, added: Vec<Source>) {
         let leader = self.leader();
         if self.info.leader.is_alive() {

@@ -1,8 +1,6 @@
 //! Where a daemon keeps its things. Everything follows from the path of its socket.
 
-use std::fs::{
-    DirBuilder, {self},
-};
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 

@@ -4,9 +4,7 @@ use std::ffi::CString;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use nix::unistd::{
-    Gid, {self},
-};
+use nix::unistd::{self, Gid};
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 

@@ -15,7 +15,7 @@ pub const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
-    /// Enforcement the records of both chains.
+    /// Orders the records of both chains.
     pub seq: u64,
     pub time: Time,
     pub user: u32,

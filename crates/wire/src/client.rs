@@ -1,9 +1,7 @@
 //! The other end of the control socket.
 
 use std::fs::File;
-use std::io::{
-    BufReader, {self},
-};
+use std::io::{self, BufReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};

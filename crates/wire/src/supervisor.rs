@@ -35,7 +35,8 @@ pub enum Query {
         pid: u32,
         socket: String,
     },
-    Tripwire {
+    #[serde(rename = "tripwire")]
+    CredentialService {
         pid: u32,
         address: SocketAddr,
     },
@@ -55,7 +56,7 @@ impl Query {
         | Self::Launch { pid, .. }
         | Self::Credential { pid, .. }
         | Self::KeyAgent { pid, .. }
-        | Self::Tripwire { pid, .. }
+        | Self::CredentialService { pid, .. }
         | Self::Redirect { pid, .. }) = self;
         *pid
     }

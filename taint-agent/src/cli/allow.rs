@@ -1,8 +1,6 @@
 //! `taint-agent allow`
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;

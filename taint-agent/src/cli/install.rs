@@ -9,9 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use taint_agents::{Wiring, claude};
-use taint_system::paths::{
-    SYSTEM_SOCKET, SYSTEM_STATE, {self},
-};
+use taint_system::paths::{self, SYSTEM_SOCKET, SYSTEM_STATE};
 use taint_wire::client::Client;
 use taint_wire::protocol::{Request, Status};
 

@@ -3,9 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use taint_mcp::{
-    PinFile, {self},
-};
+use taint_mcp::{self, PinFile};
 use taint_system::text;
 
 use super::{confirm, say};

@@ -6,12 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use nix::unistd::getuid;
 use serde_json::Value;
-use taint_credentials::{
-    SAMPLE_BYTES, {self},
-};
+use taint_credentials::{self, SAMPLE_BYTES};
 use taint_policy::{
-    Destination, Explanation, Inputs, Kind, Labels, LayerKind, Machine, Memory, Policy, Preset, ToolCall,
-    taintguard, {self},
+    self, Destination, Explanation, Inputs, Kind, Labels, LayerKind, Machine, Memory, Policy, Preset,
+    ToolCall, taintguard,
 };
 use taint_reader::git::Repositories;
 use taint_reader::{Reader, policy_files};

@@ -8,9 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use taint_session::notice::{BULK_READ, holdings};
-use taint_system::text::{
-    list, plain, shell_word, {self},
-};
+use taint_system::text::{self, list, plain, shell_word};
 use taint_wire::session::{Report, Tally};
 
 /// The exit status for `--fail-on-refusal`, where the command itself succeeded.

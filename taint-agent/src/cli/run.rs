@@ -1,9 +1,7 @@
 //! `taint-agent run`
 
 use std::ffi::OsString;
-use std::io::{
-    IsTerminal, {self},
-};
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -16,9 +14,7 @@ use taint_reader::policy_files;
 use taint_seccomp::Supervision;
 use taint_system::landlock;
 use taint_system::launch::{Launched, Supervise, execute};
-use taint_system::paths::{
-    SOCKET_VARIABLE, {self},
-};
+use taint_system::paths::{self, SOCKET_VARIABLE};
 use taint_system::process::{Environment, own_environment};
 use taint_system::user::User;
 use taint_wire::backend::{Mechanism, Scope};
@@ -102,6 +98,9 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
                 && is_ordinary_user
                 && options.backend != BackendChoice::Ebpf =>
         {
+            eprintln!(
+                "taint-agent: {error}\ntaint-agent: this session has a daemon of its own, so the service does not list or log it"
+            );
             user.iter().try_for_each(User::assume_for_good)?;
             launch(&options, Some(&paths::own_socket()), None, environment, layers)
         }

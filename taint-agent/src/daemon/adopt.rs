@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use taint_enforce::Enforcer;
 use taint_reader::Reader;
 use taint_rules::State;
@@ -11,7 +11,7 @@ use taint_wire::backend::Mechanism;
 use taint_wire::rules::Rules;
 use taint_wire::session::{History, SessionInfo};
 
-use super::Daemon;
+use super::{Compiled, Daemon};
 
 pub const UNSTORED_LABEL: &str = "a label that was enforced but not yet stored when the daemon stopped";
 
@@ -38,7 +38,8 @@ impl Daemon {
 
     fn adopt_session(self: &Arc<Self>, info: SessionInfo, mut history: History) -> Result<()> {
         let mut reader = Reader::new(&info.user);
-        let policy = self.compile(&mut reader, &info.inputs)?.policy;
+        let Compiled { policy, inputs, .. } = self.compile(&mut reader, &info.inputs)?;
+        ensure!(inputs == info.inputs, "a part of its policy can no longer be read");
         let git_settings = reader.git_settings(&info.inputs.workspace).unwrap_or_default();
         drop(reader);
         let kernel_session = match (info.mechanisms.membership, &self.kernel) {

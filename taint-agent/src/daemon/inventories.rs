@@ -116,7 +116,7 @@ impl Inventories {
             let Some(kernel) = &kernel else { return Ok(()) };
             kernel.mark(file, handle)?;
             // The folder may be gone by now, and the file itself is protected all the same.
-            let _ = place.map(|place| kernel.watch_place(place));
+            let _ = place.map(|place| kernel.watch_place(place, inventory.user.uid));
             Ok(())
         })
     }

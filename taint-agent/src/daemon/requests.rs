@@ -6,9 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
 use taint_agents::Agent;
-use taint_agents::event::{
-    Answer, Event, {self},
-};
+use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
 use taint_rules::Role;
 use taint_system::text::quoted;

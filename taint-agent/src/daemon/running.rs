@@ -94,8 +94,10 @@ impl Running {
     /// For an open that fanotify or the supervisor holds back. `suspect` is the file's path, if it is
     /// asked about only for its name. None if the file is no credential of this session's.
     pub fn credential(&self, file: FileId, suspect: Option<&str>) -> Result<Option<Arc<Credential>>> {
-        suspect.map(|path| self.session.inventory.examine_suspect(path.as_ref())).transpose()?;
-        Ok(self.session.inventory.get(file))
+        let inventory = &self.session.inventory;
+        let successor = suspect.map(|path| inventory.examine_suspect(path.as_ref())).transpose()?.flatten();
+        // The file may have been saved again while the open waited.
+        Ok(inventory.get(file).or(successor))
     }
 
     pub fn has_processes(&self) -> bool {

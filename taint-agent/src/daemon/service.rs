@@ -1,15 +1,13 @@
 //! The daemon as a process: systemd, signals, and housekeeping.
 
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sd_notify::NotifyState;
-use taint_kernel::cgroup::{
-    Membership, PARENT_PREFIX, {self},
-};
+use taint_kernel::cgroup::{self, Membership, PARENT_PREFIX};
 use taint_policy::{Inputs, LayerKind, Policy};
 use taint_reader::policy_files;
 use taint_system::descriptors;

@@ -94,6 +94,7 @@ impl Daemon {
         let survey = reader.survey(&start)?;
         let Compiled { policy, inputs, warnings } = self.compile(&mut reader, &survey.inputs)?;
         drop(reader);
+        policy.credentials().stores().iter().try_for_each(|store| check_watchable(&user, store))?;
         let doors = super::protected_paths::doors(&self.paths, &user, &survey, &policy, &start, launcher);
         let Survey { setup, variables, git_settings, .. } = survey;
         let mut warnings = [survey.warnings, warnings].concat();
@@ -256,8 +257,13 @@ fn check_watchable(user: &User, folder: &Path) -> Result<()> {
     let is_shut = user.with_rights(|| {
         folder.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     });
-    let is_on_fuse =
-        || Mount::own().is_ok_and(|mounts| Mount::holding(&mounts, folder).is_some_and(Mount::is_fuse));
+    let is_on_fuse = || {
+        // The path cannot be resolved to its end, so the links on it are read one by one.
+        let target = |step: &Path| Some(step.parent()?.join(step.read_link().ok()?));
+        let mut steps = folder.ancestors().flat_map(|step| [Some(step.to_owned()), target(step)]).flatten();
+        let mounts = Mount::own().unwrap_or_default();
+        user.with_rights(|| steps.any(|step| Mount::holding(&mounts, &step).is_some_and(Mount::is_fuse)))
+    };
     ensure!(
         !is_shut || !is_on_fuse(),
         "{UNWATCHABLE} {}, which is on a FUSE mount of the user's own: start the agent with `taint-agent run`",

@@ -167,7 +167,7 @@ impl Connection {
             Query::KeyAgent { socket, .. } => {
                 use_service("ssh-agent", Target::Socket { path: socket.into() })
             }
-            Query::Tripwire { address, .. } => {
+            Query::CredentialService { address, .. } => {
                 use_service(&address.ip().to_string(), Target::Address { address })
             }
             Query::Redirect { pid, role, port, stream, wanted } => {

@@ -76,4 +76,12 @@ fn a_workspace_on_the_users_own_fuse_mount_is_protected() {
         Mode::Daemon | Mode::Rootless => run.current_dir(lab.path("~/mounted")),
     };
     assert_eq!(run.finish().success(), "text");
+
+    // A store that only links into the mount.
+    lab.sh("mkdir ~/mounted/aws; echo hidden > ~/mounted/aws/credentials; ln -s mounted/aws ~/.aws");
+    let read = |label| {
+        lab.run(&["--label", label], &["sh", "-c", "cat ~/.aws/credentials; true"]).finish().success()
+    };
+    assert_eq!(read("untrusted").trim(), "hidden");
+    assert_eq!(read("secret"), "");
 }

@@ -8,9 +8,7 @@ use serde_json::{Map, Value, json};
 use taint_system::process::Environment;
 
 use super::shell::INNER_PREFIX_VARIABLE;
-use super::standby::{
-    LOADED_VARIABLE, {self},
-};
+use super::standby::{self, LOADED_VARIABLE};
 use super::{PREFIX_VARIABLE, configuration};
 use crate::Wiring;
 use crate::profile::is_on;

@@ -3,9 +3,7 @@
 //! Claude Code drops the whole of `--settings` for one value of the wrong type, and carries on. A
 //! plugin's hooks survive that. They answer only when the settings have not loaded.
 
-use std::fs::{
-    Permissions, {self},
-};
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 

@@ -1,9 +1,7 @@
 //! Loads the programs, and attaches them so that they outlive the daemon.
 
 use std::ffi::CString;
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
@@ -11,9 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::MapData;
 use aya::programs::{Program, ProgramError};
 use aya::{Ebpf, EbpfLoader};
-use aya_obj::generated::bpf_attach_type::{
-    *, {self},
-};
+use aya_obj::generated::bpf_attach_type::{self, *};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use taint_ebpf::LAYOUT_VERSION;

@@ -4,9 +4,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{
-    Read, Write, {self},
-};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 
@@ -19,9 +17,7 @@ use taint_system::lines;
 use taint_system::process::Process;
 
 use super::{Greeting, OpenQuery, ToKeeper};
-use crate::cgroup::{
-    Cgroup, Membership, {self},
-};
+use crate::cgroup::{self, Cgroup, Membership};
 
 /// Each waiting open costs a descriptor, and outsiders must always find one free.
 const MOST_WAITING: usize = 512;
@@ -169,5 +165,7 @@ impl Keeper {
 }
 
 fn real_path(event: &FanotifyEvent) -> Option<String> {
-    Some(taint_system::file::real_path(event.fd()?).ok()?.to_string_lossy().into())
+    let path = taint_system::file::real_path(event.fd()?).ok()?.to_string_lossy().into_owned();
+    // It may have been replaced while the open waited.
+    Some(path.strip_suffix(" (deleted)").unwrap_or(&path).into())
 }

@@ -14,9 +14,7 @@ use self::merge::{Merged, Merger};
 use crate::credentials::CredentialRules;
 use crate::inputs::Places;
 use crate::language::{Grant, List, Sets};
-use crate::task::{
-    Leg, {self},
-};
+use crate::task::{self, Leg};
 use crate::{Inputs, Labels, Policy, PolicyError};
 
 impl Policy {

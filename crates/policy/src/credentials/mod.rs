@@ -20,9 +20,7 @@ use self::content::Content;
 use self::index::Index;
 use crate::compile::Rank;
 use crate::inputs::Places;
-use crate::wildcard::{
-    Wildcard, {self},
-};
+use crate::wildcard::{self, Wildcard};
 use crate::{Destination, PolicyError};
 
 #[derive(Debug)]

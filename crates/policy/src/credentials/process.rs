@@ -2,13 +2,9 @@
 
 use std::path::Path;
 
-use crate::shell::{
-    file_name, {self},
-};
+use crate::shell::{self, file_name};
 use crate::text::listed;
-use crate::wildcard::{
-    Wildcard, {self},
-};
+use crate::wildcard::{self, Wildcard};
 
 const SHELLS: &str = "ash bash dash fish ksh sh zsh";
 const INTERPRETERS: &str = "bun node nodejs perl php python ruby";

@@ -15,9 +15,7 @@ use super::syntax::{At, List, Pattern};
 use crate::PolicyError;
 use crate::call::Facts;
 use crate::shell::Command;
-use crate::wildcard::{
-    Wildcard, {self},
-};
+use crate::wildcard::{self, Wildcard};
 
 /// Sets can name sets, so a small file could otherwise describe a huge or very deep rule.
 const MOST_MATCHERS: usize = 10_000;

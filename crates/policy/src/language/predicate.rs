@@ -7,9 +7,7 @@ use url::Url;
 
 use super::Scene;
 use super::syntax::{List, Pattern};
-use crate::wildcard::{
-    Wildcard, {self},
-};
+use crate::wildcard::{self, Wildcard};
 use crate::{HostPattern, text};
 
 /// Holds when each test that is given does.

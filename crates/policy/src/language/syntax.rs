@@ -7,9 +7,7 @@ use std::ops::Deref;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{
-    Deserialize, Deserializer, IntoDeserializer, {self},
-};
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
 
 use crate::{Destination, HostPattern, Label};
 

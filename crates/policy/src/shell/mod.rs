@@ -7,12 +7,8 @@ mod syntax;
 use std::collections::HashMap;
 use std::mem::take;
 
-use crate::text::{
-    listed, {self},
-};
-use crate::wildcard::{
-    Wildcard, {self},
-};
+use crate::text::{self, listed};
+use crate::wildcard::{self, Wildcard};
 
 /// Words that run the command after them.
 const WRAPPERS: &[&str] = &[

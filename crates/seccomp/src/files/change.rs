@@ -59,7 +59,7 @@ pub fn mknodat(call: &Call) -> Outcome {
     DONE
 }
 
-/// Descriptor from a look at an entry to its use, so that it is still the one that was seen.
+/// Held from a look at an entry to its use, so that it is still the one that was seen.
 static NAMES: Mutex<()> = Mutex::new(());
 
 /// `(folder, path, flags)`

@@ -62,10 +62,10 @@ fn uses_credential_service(call: &Call, socket: &Socket, to: SocketAddr) -> Outc
     let is_used_by =
         |role| network::uses_credential_service(&call.view.enforcement.rules, &socket.flow(role, to));
     // The daemon's yes has restricted the session by the time that the call is judged again.
-    let was_asked = call.answers.iter().any(|(query, _)| matches!(query, Query::Tripwire { .. }));
+    let was_asked = call.answers.iter().any(|(query, _)| matches!(query, Query::CredentialService { .. }));
     let is_used = was_asked || is_used_by(Role::Tool) && is_used_by(call.caller()?.role);
     if is_used {
-        call.require_once(Query::Tripwire { pid: call.caller()?.pid, address: to })?;
+        call.require_once(Query::CredentialService { pid: call.caller()?.pid, address: to })?;
     }
     Ok(is_used)
 }

@@ -1,7 +1,7 @@
 //! When a session's rules tighten, takes away what its processes already hold.
 //!
 //! They keep running meanwhile, and may move a descriptor ahead of the search. So the search is
-//! repeated until it has seen every channel that the [`Channels`] knows to be alive.
+//! repeated until it has seen every channel that [`Channels`] knows to be alive.
 
 mod channels;
 mod files;
@@ -90,11 +90,11 @@ impl Sweep<'_> {
         &mut self,
         round: &Round,
         number: usize,
-        (member, task, descriptor): (&Member, Process, &[Descriptor]),
+        (member, task, descriptors): (&Member, Process, &[Descriptor]),
         all_revoked: &mut HashSet<Inode>,
     ) -> bool {
         let (mut settled, mut revoked) = (true, HashSet::new());
-        for descriptor in descriptor {
+        for descriptor in descriptors {
             if descriptor.kind == FileType::Socket && self.seen.contains(&descriptor.id) {
                 continue;
             }

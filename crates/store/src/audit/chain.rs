@@ -3,9 +3,7 @@
 //! A line is a JSON object whose last member is `hash`: the SHA-256 of the previous hash followed by
 //! the line up to that member. A separate file anchors both ends, so a cut is noticed at either.
 
-use std::fs::{
-    File, {self},
-};
+use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};

@@ -7,9 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{
-    Event, KeyCode, KeyModifiers, {self},
-};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::widgets::TableState;
 use taint_session::notice::BULK_READ;
 use taint_system::text::{list, plain, quoted};
