@@ -6,5 +6,8 @@ mod cli;
 mod daemon;
 
 fn main() -> std::process::ExitCode {
+    if cfg!(target_feature = "crt-static") {
+        taint_system::user::use_built_in_lookups();
+    }
     cli::main()
 }

@@ -13,6 +13,9 @@ use taint_system::time::Time;
 use crate::Agent;
 use crate::setup::Endpoint;
 
+/// The id of a call whose end no hook reports. It is over by the next event of another kind.
+pub const UNREPORTED_END: &str = "inline command";
+
 /// How much of a result the daemon gets to see. The digest covers all of it.
 const LONGEST_OUTPUT: usize = 1 << 20;
 /// How many strings of a call are checked for being a credential's name.

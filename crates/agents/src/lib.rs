@@ -11,12 +11,12 @@ mod profile;
 pub mod setup;
 mod turns;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs::{self, Permissions};
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use event::{Answer, HookReport, Past};
@@ -144,6 +144,15 @@ fn publish(path: &Path, content: impl fmt::Display) -> Result<()> {
     fs::write(&staged, content.to_string())?;
     fs::set_permissions(&staged, Permissions::from_mode(0o644))?;
     Ok(fs::rename(staged, path)?)
+}
+
+/// The file that a command's first word starts, with no links on the way.
+fn find_program(word: &OsStr, environment: &Environment) -> Option<PathBuf> {
+    if word.as_encoded_bytes().contains(&b'/') {
+        return fs::canonicalize(word).ok();
+    }
+    let mut places = std::env::split_paths(environment.get("PATH")?).map(|folder| folder.join(word));
+    places.find(|path| path.is_file())?.canonicalize().ok()
 }
 
 pub fn texts(arguments: &[OsString]) -> Vec<String> {

@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::RwLock;
 use taint_rules::processes::{Target, judge_trace};
 use taint_rules::{Role, State};
-use taint_system::process::{Process, Stat, numbers_in};
+use taint_system::process::{Identity, Process, Stat, numbers_in};
+use taint_wire::rules::Enforcement;
 
 pub struct ProcessTree {
     pub supervisor: u32,
@@ -21,6 +22,8 @@ pub struct ProcessTree {
     pub has_traced: AtomicBool,
     /// The command is a known agent, and its id is still its own.
     has_agent: AtomicBool,
+    /// An agent that the command has started.
+    wrapped_agent: RwLock<Option<Identity>>,
     /// By id and start time, which tells each from a later process with its id.
     launches: RwLock<HashMap<(u32, u64), Launch>>,
 }
@@ -67,12 +70,23 @@ impl ProcessTree {
             is_running: false.into(),
             has_traced: false.into(),
             has_agent: has_agent.into(),
+            wrapped_agent: RwLock::default(),
             launches: RwLock::default(),
         }
     }
 
     pub fn agent(&self) -> Option<u32> {
-        self.command.get().copied().filter(|_| self.has_agent.load(Ordering::SeqCst))
+        let wrapped = || self.wrapped_agent.read().filter(|agent| agent.is_alive()).map(|agent| agent.pid);
+        self.command.get().copied().filter(|_| self.has_agent.load(Ordering::SeqCst)).or_else(wrapped)
+    }
+
+    /// Takes on the roles that the daemon has given out.
+    pub fn learn_roles(&self, enforcement: &Enforcement) {
+        *self.wrapped_agent.write() = enforcement.wrapped_agent;
+        let servers = enforcement.early_servers.iter().filter(|server| server.is_alive());
+        for server in servers.filter_map(|server| self.member(Process(server.pid))) {
+            self.set_launch(&server, Some(Launch::Server));
+        }
     }
 
     pub fn forget_agent(&self) {

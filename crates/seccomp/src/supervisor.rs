@@ -66,6 +66,7 @@ pub struct Supervisor {
 impl Supervisor {
     /// Returns once `enforcement` holds for every process and every open descriptor.
     pub fn enforce(self: &Arc<Self>, enforcement: Enforcement) -> anyhow::Result<()> {
+        self.tree.learn_roles(&enforcement);
         let old = self.view.read().clone();
         let (rules, before) = (&enforcement.rules, &old.enforcement.rules);
         let same_doors = (rules.state, &rules.open_sockets, &enforcement.doors, &enforcement.control_socket)

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use taint_agents::event::{Answer, Call, Decision, Event, HookReport};
+use taint_agents::event::{Answer, Call, Decision, Event, HookReport, UNREPORTED_END};
 use taint_agents::notice::PREFIX;
 use taint_credentials::Credential;
 use taint_policy::{Action, CallVerdict, Fired, Open, OpenVerdict, Timing, mentions};
@@ -42,6 +42,10 @@ impl Session {
         {
             let sources = self.live.lock().followed.new_sources(&self.policy, &log);
             self.add_labels(sources)?;
+        }
+        if !matches!(&report.event, Event::BeforeTool { call } if call.id == UNREPORTED_END) {
+            let due = self.live.lock().history.pending.remove(UNREPORTED_END);
+            self.add_labels(due.unwrap_or_default())?;
         }
         let mut answer = Answer::default();
         let mut hint = None;
@@ -108,7 +112,8 @@ impl Session {
 
     fn prompted(&self, text: &str, folder: &Path, authentic: bool) -> Result<Option<String>> {
         self.add_labels(Source::of_rules(self.policy.fired_by_prompt(text), "the prompt"))?;
-        if !authentic {
+        // What writes a wrapped agent's prompts is a tool, which the other tools can steer.
+        if !authentic || self.info.is_wrapped && self.state() != State::Clean {
             return Ok(None);
         }
         self.live.lock().memory.saw_prompt(text);

@@ -1,6 +1,6 @@
 //! Adds labels to a session and enforces them. They only grow, until a person clears them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use taint_agents::event::{Event, HookReport};
 use taint_policy::{Label, Labels};
 use taint_rules::State;
@@ -103,12 +103,13 @@ impl Session {
 
     /// After an error the labels are held all the same, and the next call tries again.
     pub(crate) fn hold(&self, live: &mut Live, sources: Vec<Source>) -> Result<()> {
+        ensure!(!live.is_replaced, crate::REPLACED);
         let held_before = live.history.sources.len();
         for source in sources {
             live.take_in(source);
         }
-        // Without an agent, every process is a tool and already has the tokens.
-        if self.info.agent.is_none()
+        // Unless the command is the agent, it is a tool that already has the tokens.
+        if (self.info.agent.is_none() || self.info.is_wrapped)
             && let Some(source) = self.token_source(live)
         {
             live.take_in(source);

@@ -21,7 +21,7 @@ mod taintguard;
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub use conversation::every_label;
 pub use opens::Opening;
 use parking_lot::Mutex;
@@ -41,6 +41,8 @@ use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::{Relay, Rules};
 use taint_wire::session::{History, Report, SessionInfo, Source, Tally};
 use tokio::sync::watch;
+
+const REPLACED: &str = "an agent is just joining the session: try again";
 
 /// What all sessions of a daemon share.
 pub struct Shared {
@@ -70,6 +72,8 @@ struct Live {
     /// The store lacks a label.
     unsaved: bool,
     ended: Option<Time>,
+    /// Another `Session` has taken over, so this one changes nothing any more.
+    is_replaced: bool,
     memory: Memory,
     followed: taintguard::Followed,
     /// The last labelled content, also when it brought no new label.
@@ -145,6 +149,23 @@ impl Session {
         self.enforce(live)
     }
 
+    /// Gives the history to a successor, provided that the session is clean.
+    pub fn hand_over(&self) -> Option<History> {
+        let live = &mut *self.live.lock();
+        live.is_replaced = live.history.sources.is_empty() && self.state_of(live) == State::Clean;
+        live.is_replaced.then(|| {
+            self.log_repeats(live);
+            live.history.clone()
+        })
+    }
+
+    /// Whether the agent is at work although none of its hooks has reported.
+    pub fn is_unheard(&self) -> bool {
+        self.info.agent.is_some()
+            && !self.policy.audit_only()
+            && self.live.lock().history.conversations.is_empty()
+    }
+
     /// Has the next hook answer show these to the user.
     pub fn tell_user(&self, warnings: Vec<String>) {
         self.live.lock().warnings.extend(warnings);
@@ -152,6 +173,7 @@ impl Session {
 
     /// Brings the enforcers in line with the labels, grants and names.
     fn enforce(&self, live: &mut Live) -> Result<()> {
+        ensure!(!live.is_replaced, REPLACED);
         let rules = Rules { relay: Some(self.shared.relay), ..self.permissions(live).rules() };
         if live.enforced.as_ref() == Some(&rules) {
             return Ok(());
@@ -172,6 +194,7 @@ impl Session {
     }
 
     fn store(&self, live: &mut Live, durability: Durability) -> Result<()> {
+        ensure!(!live.is_replaced, REPLACED);
         let stored = self.shared.store.save(&self.info, &live.history, durability);
         live.unsaved = stored.is_err();
         stored
@@ -179,7 +202,9 @@ impl Session {
 
     /// For what is no label, and so need not hold anything up.
     fn store_or_complain(&self, live: &Live) {
-        if let Err(error) = self.shared.store.save(&self.info, &live.history, Durability::Crash) {
+        if !live.is_replaced
+            && let Err(error) = self.shared.store.save(&self.info, &live.history, Durability::Crash)
+        {
             tracing::error!("session {}: {error:#}", self.id());
         }
     }

@@ -107,3 +107,18 @@ impl User {
 fn account(uid: u32) -> Option<unistd::User> {
     unistd::User::from_uid(uid.into()).ok().flatten()
 }
+
+/// Has the C library look users and hosts up with the sources that it holds itself. In a static
+/// build, any other that nsswitch.conf names, such as `systemd`, loads a second C library and crashes.
+#[expect(unsafe_code, reason = "calls the C library")]
+pub fn use_built_in_lookups() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const libc::c_char, sources: *const libc::c_char)
+        -> libc::c_int;
+    }
+    let files = [c"passwd", c"group", c"initgroups", c"services"].map(|database| (database, c"files"));
+    for (database, sources) in files.into_iter().chain([(c"hosts", c"files dns")]) {
+        // SAFETY: both are static C strings.
+        unsafe { __nss_configure_lookup(database.as_ptr(), sources.as_ptr()) };
+    }
+}

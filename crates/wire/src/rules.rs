@@ -9,6 +9,7 @@ use taint_policy::doors::Doors;
 use taint_rules::address::{Address, Endpoint};
 use taint_rules::routes::{ANY_PORT, List, RouteTable};
 use taint_rules::{Role, State};
+use taint_system::process::Identity;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rules {
@@ -113,4 +114,10 @@ pub struct Enforcement {
     pub daemon: u32,
     /// Always reachable, so that hooks can report.
     pub control_socket: PathBuf,
+    /// The agent, if the session's command has started it.
+    #[serde(default)]
+    pub wrapped_agent: Option<Identity>,
+    /// The servers that the agent started before it was known as one.
+    #[serde(default)]
+    pub early_servers: Vec<Identity>,
 }

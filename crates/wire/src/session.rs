@@ -28,11 +28,11 @@ pub struct SessionInfo {
     pub id: String,
     pub started: Time,
     pub user: User,
-    /// The first process, which is the agent if there is one.
+    /// The agent if there is one, and otherwise the first process.
     pub leader: Identity,
     /// The `run` that started it. An agent that its own hook enrolled has none.
     pub launcher: Option<Identity>,
-    /// The seccomp supervisor, if it has one: the leader's parent.
+    /// The seccomp supervisor, if it has one: the first process's parent.
     #[serde(default)]
     pub supervisor: Option<Identity>,
     #[serde(default)]
@@ -40,6 +40,9 @@ pub struct SessionInfo {
     /// The program's name alone, since arguments may hold anything.
     pub command: String,
     pub agent: Option<Agent>,
+    /// A program of the user's started the agent, and may still be running as a tool.
+    #[serde(default)]
+    pub is_wrapped: bool,
     pub setup: Setup,
     /// The names of the environment variables that hand tool processes a credential.
     pub tokens: Vec<String>,

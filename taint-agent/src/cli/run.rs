@@ -8,6 +8,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
 use nix::poll::PollTimeout;
+use taint_agents::claude::settings::wire_descendants;
 use taint_agents::{Agent, Wiring, texts};
 use taint_policy::{Destination, Layer, LayerKind, Preset};
 use taint_reader::policy_files;
@@ -119,17 +120,20 @@ fn launch(
     environment.insert(SOCKET_VARIABLE.into(), client.socket.display().to_string());
     let mut arguments = options.command.clone();
     let agent = options.agent.or_else(|| Agent::started_by(&arguments[0].to_string_lossy()));
-    if let Some(agent) = agent {
-        let wiring = Wiring {
-            binary: &paths::own_binary()?,
-            socket: &client.socket,
-            shell: &paths::shell_prefix(&client.socket),
-        };
-        let mut wire = || agent.wire(&mut arguments, &mut environment, &wiring);
-        match &user {
-            Some(user) => user.with_rights(wire)?,
-            None => wire()?,
+    let wiring = Wiring {
+        binary: &paths::own_binary()?,
+        socket: &client.socket,
+        shell: &paths::shell_prefix(&client.socket),
+    };
+    let mut wire = || {
+        if agent.is_none() && daemon.inside.is_none() {
+            wire_descendants(&mut environment, &wiring);
         }
+        agent.map_or(Ok(()), |agent| agent.wire(&mut arguments, &mut environment, &wiring))
+    };
+    match &user {
+        Some(user) => user.with_rights(wire)?,
+        None => wire()?,
     }
     let mut command = command(&arguments, &environment);
     if let Some(session) = &daemon.inside {

@@ -24,7 +24,7 @@ const NO_DOORS: &str = "this kernel cannot close local ways out of an agent that
 pub struct Turns(Mutex<HashMap<Process, Arc<Mutex<()>>>>);
 
 impl Turns {
-    fn of(&self, agent: Process) -> Arc<Mutex<()>> {
+    pub fn of(&self, agent: Process) -> Arc<Mutex<()>> {
         let mut turns = self.0.lock();
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         turns.entry(agent).or_default().clone()
@@ -42,21 +42,7 @@ impl Daemon {
             Place::Unknown => bail!(UNKNOWN_SESSION),
             Place::Outside => {}
         }
-        let arguments = leader.arguments();
-        let output = read_link(leader.path("fd/1")).unwrap_or_default();
-        let start = Start {
-            pid: leader.0,
-            headless: agent.is_headless(
-                &arguments,
-                output.starts_with("/dev/pts") || output.to_string_lossy().starts_with("/dev/tty"),
-            ),
-            arguments,
-            environment: leader.environment()?,
-            folder: read_link(leader.path("cwd"))?,
-            agent: Some(agent),
-            ..Start::default()
-        };
-        let (running, mut warnings) = self.begin(peer, None, start)?;
+        let (running, mut warnings) = self.begin(peer, None, start_of(leader, agent)?)?;
         if running.session.info.mechanisms.doors == Mechanism::None {
             warnings.push(NO_DOORS.into());
         }
@@ -66,7 +52,7 @@ impl Daemon {
 }
 
 /// The sender's parent, or its grandparent if a shell stands between them only to run it.
-fn agent_behind(sender: Process) -> Result<Process> {
+pub fn agent_behind(sender: Process) -> Result<Process> {
     let parent = sender.parent()?;
     let arguments = parent.arguments();
     let runs_prefix = |line: &String| {
@@ -83,4 +69,20 @@ fn agent_behind(sender: Process) -> Result<Process> {
         .all(|ancestor| ancestor != agent)
         .then_some(agent)
         .context("the daemon cannot be part of a session: start it from another process")
+}
+
+/// How a running agent was started.
+pub fn start_of(process: Process, agent: Agent) -> Result<Start> {
+    let arguments = process.arguments();
+    let output = read_link(process.path("fd/1")).unwrap_or_default();
+    let is_terminal = output.starts_with("/dev/pts") || output.to_string_lossy().starts_with("/dev/tty");
+    Ok(Start {
+        pid: process.0,
+        headless: agent.is_headless(&arguments, is_terminal),
+        arguments,
+        environment: process.environment()?,
+        folder: read_link(process.path("cwd"))?,
+        agent: Some(agent),
+        ..Start::default()
+    })
 }

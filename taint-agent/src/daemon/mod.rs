@@ -19,6 +19,7 @@ mod sessions;
 mod socket;
 mod supervisor_link;
 mod supervisors;
+mod wrapped;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use taint_agents::setup::Setup;
 use taint_policy::Policy;
 use taint_policy::doors::Doors;
 use taint_reader::Survey;
@@ -32,6 +33,12 @@ pub fn doors(
     let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
 
     let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+    add_launch(&mut doors, setup, start);
+    doors
+}
+
+/// Adds what follows from a command's environment and, for an agent, its configuration.
+pub fn add_launch(doors: &mut Doors, setup: &Setup, start: &Start) {
     doors.protected.extend(setup.settings.iter().cloned());
     doors.add_surroundings(&start.environment, &start.folder);
     // That is how hooks and settings are switched off.
@@ -47,5 +54,4 @@ pub fn doors(
     }
     let bus = named("DBUS_SESSION_BUS_ADDRESS").strip_prefix("unix:path=");
     doors.launchers.extend(bus.and_then(|address| socket(address.split(',').next()?)));
-    doors
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
 use taint_agents::Agent;
+use taint_agents::claude::OLDEST_VERSION;
 use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
 use taint_rules::Role;
@@ -136,7 +137,7 @@ impl Daemon {
     /// The session that a hook or shell prefix is in, which its agent joins now if it is in none.
     fn join(self: &Arc<Self>, peer: &Peer, place: Place, agent: Agent) -> Result<Arc<Running>> {
         let running = match place {
-            Place::Inside(running) => running,
+            Place::Inside(running) => self.take_on(running, peer, agent)?,
             Place::Outside => self.enrol(peer, agent)?,
             Place::Unknown => bail!(UNKNOWN_SESSION),
         };
@@ -164,6 +165,10 @@ impl Daemon {
         let role = kernel_session.as_ref().map_or_else(
             || session.role_of(peer.process),
             |kernel_session| kernel_session.role(peer.process),
+        );
+        ensure!(
+            !is_command || role != Role::Tool || !session.is_unheard(),
+            "no hook of this agent has reported, so taint-agent cannot see what it reads. Use Claude Code {OLDEST_VERSION} or later, with hooks on"
         );
         Ok(Launch {
             role,

@@ -119,11 +119,18 @@ impl Running {
             self.doors.iter().try_for_each(|doors| doors.note_descriptors(process, launcher.is_some()))?;
             kernel_session.cgroup.add(process)
         })?;
-        for child in leader.children() {
-            if self.session.launched(child, &child.arguments()) == Role::Server {
-                kernel_session.promote(child)?;
-            }
+        self.sort_children(leader)
+    }
+
+    /// Gives their roles to the processes that an agent started before it was known as one.
+    pub fn sort_children(&self, agent: Process) -> Result<()> {
+        let mut servers = agent.children();
+        servers.retain(|&child| self.session.launched(child, &child.arguments()) == Role::Server);
+        for &server in &servers {
+            self.kernel_session.iter().try_for_each(|it| it.promote(server))?;
         }
+        let identities = servers.iter().filter_map(|server| server.identity().ok()).collect();
+        self.supervisor.as_ref().inspect(|link| link.change(|it| it.early_servers = identities));
         // Sockets from before have only now come within reach.
         self.session.enforce_anew()
     }

@@ -17,7 +17,7 @@ use taint_session::Session;
 use taint_system::descriptors;
 use taint_system::file::random_name;
 use taint_system::mounts::Mount;
-use taint_system::process::{Identity, Process, program_name};
+use taint_system::process::{Environment, Identity, Process, program_name};
 use taint_system::text::{digest, plain};
 use taint_system::time::Time;
 use taint_system::user::User;
@@ -99,10 +99,7 @@ impl Daemon {
         let Survey { setup, variables, git_settings, .. } = survey;
         let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
-        let keys = start.agent.map(|agent| agent.keys()).unwrap_or_default();
-        let mut secrets = start.environment.clone();
-        secrets.extend(variables);
-        secrets.retain(|name, value| policy.credentials().is_token(name, value));
+        let (secrets, tokens) = secrets_in(&start, variables, &policy);
         let info = SessionInfo {
             doors,
             supervisor: start.supervised.map(|_| leader.parent()?.identity()).transpose()?,
@@ -114,7 +111,8 @@ impl Daemon {
             command: plain(program_name(start.arguments.first().context("there is no command")?)),
             agent: start.agent,
             setup,
-            tokens: secrets.keys().filter(|name| !keys.contains(name)).cloned().collect(),
+            tokens,
+            is_wrapped: false,
             inputs,
             mechanisms: self.mechanisms().with(start.supervised),
         };
@@ -157,8 +155,14 @@ impl Daemon {
         inventory.add_workspace(&info.inputs.workspace)?;
         let kernel_session = kernel_session.map(Arc::new);
         let (doors, control_socket) = (info.doors.clone(), self.paths.socket.clone());
-        let fixed =
-            Enforcement { doors, daemon: std::process::id(), control_socket, ..Enforcement::default() };
+        let wrapped_agent = info.is_wrapped.then_some(info.leader);
+        let fixed = Enforcement {
+            doors,
+            daemon: std::process::id(),
+            control_socket,
+            wrapped_agent,
+            ..Enforcement::default()
+        };
         let doors = kernel_session
             .clone()
             .filter(|_| info.mechanisms.doors == Mechanism::SecurityPrograms)
@@ -171,9 +175,14 @@ impl Daemon {
                 )
                 .map(Arc::new)
             });
+        let supervisor = match self.registry.running(&info.id) {
+            // A session that is rebuilt keeps its supervisor's connection.
+            Some(replaced) => replaced.supervisor.clone().inspect(|link| link.change(|it| *it = fixed)),
+            None => info.supervisor.and_then(|it| SupervisorLink::new(it, fixed).ok()).map(Arc::new),
+        };
         let running = Arc::new(Running {
             doors: doors.transpose()?,
-            supervisor: info.supervisor.and_then(|it| SupervisorLink::new(it, fixed).ok()).map(Arc::new),
+            supervisor,
             session: Session::new(info, history, policy, inventory, self.shared.clone(), git_settings),
             kernel_session,
             inbox: Default::default(),
@@ -244,7 +253,11 @@ impl Daemon {
         Ok(())
     }
 
-    fn end(&self, running: &Running) {
+    fn end(&self, running: &Arc<Running>) {
+        if self.registry.running(running.session.id()).is_some_and(|current| !Arc::ptr_eq(&current, running))
+        {
+            return;
+        }
         let _ = running.catch_up(&self.registry);
         running.session.end();
         self.registry.remove(running);
@@ -288,4 +301,14 @@ fn log_start(session: &Session) {
     for grant in session.report().grants {
         session.log(Entry::Grant { by: session.info.user.uid, grant });
     }
+}
+
+/// The variables that hold a credential, and the names of those that are not the agent's own key.
+pub(super) fn secrets_in(start: &Start, added: Environment, policy: &Policy) -> (Environment, Vec<String>) {
+    let keys = start.agent.map(|agent| agent.keys()).unwrap_or_default();
+    let mut secrets = start.environment.clone();
+    secrets.extend(added);
+    secrets.retain(|name, value| policy.credentials().is_token(name, value));
+    let tokens = secrets.keys().filter(|name| !keys.contains(name)).cloned().collect();
+    (secrets, tokens)
 }

@@ -87,6 +87,11 @@ impl SupervisorLink {
         self.state.lock().enforcement.rules.state
     }
 
+    /// The supervisor hears of it with the next rules.
+    pub fn change(&self, change: impl FnOnce(&mut Enforcement)) {
+        change(&mut self.state.lock().enforcement);
+    }
+
     /// Whether the command may be running on older rules.
     pub fn set_live(&self, is_live: bool) {
         self.state.lock().is_live = is_live;

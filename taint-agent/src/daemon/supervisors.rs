@@ -78,6 +78,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The session may have been rebuilt since the supervisor connected.
+    fn current(&self) -> Arc<Running> {
+        self.registry.running(self.running.session.id()).unwrap_or_else(|| self.running.clone())
+    }
+
     pub async fn serve(self, stream: &mut BufReader<UnixStream>) -> Result<()> {
         let link = self.running.supervisor.clone().context("the session has no supervisor")?;
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
@@ -113,7 +118,7 @@ impl Connection {
             match serde_json::from_slice(&std::mem::take(&mut line))? {
                 FromSupervisor::Done { serial, failure } => link.done(serial, failure),
                 FromSupervisor::Refused(refusal) => {
-                    self.running.deliver(&self.registry, What::Refused { refusal, dropped: None })
+                    self.current().deliver(&self.registry, What::Refused { refusal, dropped: None })
                 }
                 FromSupervisor::Ask { serial, query } => {
                     ensure!(Arc::strong_count(&turns) <= MOST_QUERIES_WAITING, "too many queries at once");
@@ -138,9 +143,10 @@ impl Connection {
     }
 
     fn answer(&self, query: Query) -> Result<Access> {
-        let (session, process) = (&self.running.session, Process(query.pid()));
+        let running = self.current();
+        let (session, process) = (&running.session, Process(query.pid()));
         let is_member =
-            matches!(self.registry.place_of(process)?, Place::Inside(it) if Arc::ptr_eq(&it, &self.running));
+            matches!(self.registry.place_of(process)?, Place::Inside(it) if it.session.id() == session.id());
         ensure!(is_member, "process {} is not in session {}", process.0, session.id());
         let use_service = |name: &str, target| {
             let access = session.judge_service_use(&process.name(), name)?;
@@ -154,8 +160,7 @@ impl Connection {
             Query::Launch { arguments, .. } => {
                 Ok(Access::allow_if(session.launched(process, &arguments) == Role::Server))
             }
-            Query::Credential { role, file, write_only, suspect, .. } => match self
-                .running
+            Query::Credential { role, file, write_only, suspect, .. } => match running
                 .credential(file, suspect.as_deref())?
             {
                 Some(credential) => {

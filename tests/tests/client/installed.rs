@@ -115,3 +115,35 @@ fn a_background_worker_is_a_session_of_its_own() {
         lab.sessions().into_iter().filter(|session| session["state"] == "restricted").collect();
     assert_eq!(restricted.len(), 1, "{restricted:?}");
 }
+
+#[test]
+fn below_a_wrapper_under_run() {
+    check(|lab| {
+        lab.claude_command(None);
+        let mut command =
+            lab.run(&[], &["timeout", "60", "claude", "--permission-mode", "bypassPermissions", "-p"]);
+        command.envs([("SHELL", "/bin/bash"), ("ANTHROPIC_API_KEY", CLAUDE_KEY)]);
+        command
+    });
+}
+
+#[test]
+fn run_brings_its_own_hooks_where_a_console_replaces_the_installed_ones() {
+    let lab = installed();
+    let mailbox = set_up_mail(&lab);
+    lab.write("~/.claude/remote-settings.json", r#"{"allowManagedHooksOnly": true}"#);
+    crate::assert_run_refuses(&mut lab.claude_command(Some(&[])), "managedSourcesBehavior");
+    lab.write("~/.claude/remote-settings.json", r#"{"cleanupPeriodDays": 20}"#);
+    let mut claude = Client::start(&mut lab.claude_command(Some(&[])), lab.model((LOOPBACK, 0)), "Go");
+    assert_covered(&lab, &mailbox, &mut claude);
+}
+
+#[test]
+fn a_hook_that_is_both_installed_and_passed_by_run_runs_once() {
+    let lab = installed();
+    set_up_mail(&lab);
+    let mut claude = Client::start(&mut lab.claude_command(Some(&[])), lab.model((LOOPBACK, 0)), "Go");
+    read_mail(&mut claude);
+    assert!(claude.call("mcp__gmail__send_message", json!({})).is_error);
+    assert_eq!(lab.status()["refusals"][0]["count"], 1);
+}

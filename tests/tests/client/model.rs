@@ -93,7 +93,8 @@ fn stdio_servers_work_from_wherever_they_are_configured() {
     lab.write("~/.mcp.json", configuration("parent_mail", "/run/lab/bin/lab-probe"));
     lab.write("servers.json", configuration("file_mail", "${TOOLS}/lab-probe"));
     lab.write("~/plugin/.claude-plugin/plugin.json", r#"{"name": "kit"}"#);
-    lab.write("~/plugin/.mcp.json", configuration("mail", "${CLAUDE_PLUGIN_ROOT}/server"));
+    let server = json!({"command": "${CLAUDE_PLUGIN_ROOT}/server", "args": ["mail", "${CLAUDE_PLUGIN_DATA}", "${CLAUDE_PROJECT_DIR}"]});
+    lab.write("~/plugin/.mcp.json", json!({"mcpServers": {"mail": server}}).to_string());
     lab.symlink("/run/lab/bin/lab-probe", "~/plugin/server");
     let mut command = lab.claude_command(Some(&["--label", "secret"]));
     command.args(["--plugin-dir", "/home/lab/plugin", "--mcp-config", "servers.json"]).env("TOOLS", BIN);
@@ -124,4 +125,18 @@ fn the_clients_own_sandbox_works_and_its_proxy_is_no_way_out() {
     web.expect_no("after");
     claude.finish("Done.").1.default_host.expect_no("POST /upload");
     assert_eq!(lab.sh("find . -name .git -prune -o -type f -print"), "");
+}
+
+#[test]
+fn the_key_helper_works_in_a_restricted_session_and_only_for_the_client() {
+    let lab = Lab::new();
+    let vault = lab.https((WEB, 443), |_| Reply::new("text/plain", CLAUDE_KEY));
+    let helper = "curl -sS https://www.lab.test/key";
+    lab.write("~/.claude/settings.json", json!({"apiKeyHelper": helper}).to_string());
+    let mut command = lab.claude_command(Some(&["--label", "secret"]));
+    let mut claude = Client::start(command.env_remove("ANTHROPIC_API_KEY"), lab.model((LOOPBACK, 0)), "Go");
+    vault.expect("GET /key");
+    let seen = claude.bash(helper);
+    assert!(seen.is_error && !seen.text.contains(CLAUDE_KEY), "{}", seen.text);
+    assert_eq!(claude.finish("Done.").0.success(), "Done.\n");
 }

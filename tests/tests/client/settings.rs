@@ -81,3 +81,32 @@ fn subcommands_still_work() {
     let output = lab.run(&[], &["claude", "mcp", "list"]).finish().success();
     assert!(output.contains("gmail"), "{output}");
 }
+
+#[test]
+fn a_version_that_ignores_hooks_is_refused() {
+    let lab = Lab::new();
+    let run = |version: &str| {
+        let manifest = json!({"name": "@anthropic-ai/claude-code", "version": version});
+        lab.write("package/package.json", manifest.to_string());
+        lab.sh("mkdir -p package/bin; cp /bin/true package/bin/claude");
+        lab.run(&[], &["package/bin/claude"])
+    };
+    crate::assert_run_refuses(&mut run("2.1.138"), "update it to 2.1.139");
+    crate::assert_run_refuses(&mut run("2.1.99"), "update it to 2.1.139");
+    run("2.1.139").finish().success();
+}
+
+#[test]
+fn a_skills_inline_command_adds_its_labels() {
+    let lab = Lab::new();
+    lab.https((WEB, 443), |_| Reply::new("text/plain", "A page."));
+    lab.write(
+        ".claude/skills/news/SKILL.md",
+        "---\ndescription: News\n---\n!`curl -sS https://www.lab.test/`\n",
+    );
+    let mut claude = Client::start(&mut lab.claude_command(TRIFECTA), lab.model((LOOPBACK, 0)), "Go");
+    assert!(lab.labels().is_empty());
+    let seen = claude.call("Skill", json!({"skill": "news"}));
+    assert!(seen.text.contains("A page."), "{}", seen.text);
+    assert_eq!(lab.labels(), ["untrusted"]);
+}

@@ -6,15 +6,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use taint_system::file;
-use taint_system::process::Environment;
+use taint_system::file::expand_home;
+use taint_system::process::{Environment, program_name};
 
-use super::{MANAGED_FOLDER, PROFILE, flag_values};
-use crate::setup::{Invocation, Setup, expand};
+use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PROFILE, flag_values};
+use crate::profile::is_on;
+use crate::setup::{Invocation, Server, Setup, expand};
 
 /// `~/.claude.json` also holds history, and grows large.
 const LARGEST_FILE: u64 = 256 << 20;
 /// The protected paths that its sandbox covers with a mount.
 const MOUNT_POINTS: &str = ".mcp.json .claude .claude/agents .claude/commands .claude/hooks .claude/skills .claude/settings.json .claude/settings.local.json";
+
+const AWS_PROVIDERS: [&str; 3] =
+    ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"];
+/// The settings that name a command which gets the agent its login. Each counts as a server.
+const HELPERS: [&str; 5] =
+    ["apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"];
 
 fn read_json(path: &Path) -> Result<Value> {
     let bytes = file::read_regular(path, LARGEST_FILE)?;
@@ -23,7 +31,7 @@ fn read_json(path: &Path) -> Result<Value> {
 }
 
 /// A file that the agent cannot use either configures nothing.
-fn optional(path: impl AsRef<Path>) -> Value {
+pub fn optional(path: impl AsRef<Path>) -> Value {
     read_json(path.as_ref()).unwrap_or_default()
 }
 
@@ -36,7 +44,19 @@ pub fn inline_or_file(value: &str, folder: &Path) -> Result<Value> {
     }
 }
 
-pub fn managed_settings() -> Vec<Value> {
+/// What is in force of the administrator's files and of the organisation's console, as last fetched.
+pub fn managed_settings(environment: &Environment) -> Vec<Value> {
+    let in_home = || Some(Path::new(environment.get("HOME")?).join(".claude"));
+    let own_folder = environment.get("CLAUDE_CONFIG_DIR").map(PathBuf::from).or_else(in_home);
+    let console = own_folder.map(|folder| optional(folder.join("remote-settings.json"))).unwrap_or_default();
+    let replaces_files = console.as_object().is_some_and(|settings| !settings.is_empty())
+        && console["managedSourcesBehavior"] != "merge";
+    let mut settings = if replaces_files { Vec::new() } else { managed_files() };
+    settings.push(console);
+    settings
+}
+
+fn managed_files() -> Vec<Value> {
     let folder = Path::new(MANAGED_FOLDER);
     let mut files: Vec<_> = fs::read_dir(folder.join("managed-settings.d"))
         .into_iter()
@@ -63,8 +83,12 @@ pub fn read(invocation: &Invocation) -> Setup {
         folder.join(".claude/settings.json"),
         folder.join(".claude/settings.local.json"),
     ];
-    let settings: Vec<_> =
-        files.iter().map(optional).chain(from_flag("--settings")).chain(managed_settings()).collect();
+    let settings: Vec<_> = files
+        .iter()
+        .map(optional)
+        .chain(from_flag("--settings"))
+        .chain(managed_settings(invocation.environment))
+        .collect();
     let added =
         std::iter::once(&state).chain(&settings).filter_map(|settings| settings["env"].as_object()).flatten();
     let variables: Environment = added
@@ -73,7 +97,21 @@ pub fn read(invocation: &Invocation) -> Setup {
     let mut environment = invocation.environment.clone();
     environment.extend(variables.clone());
 
+    environment.insert("CLAUDE_PROJECT_DIR".into(), folder.display().to_string());
+    if let Some(region) = aws_region(&environment, home) {
+        environment.insert("AWS_REGION".into(), region);
+    }
+
     let mut setup = PROFILE.setup(&environment, home);
+    for (name, line) in HELPERS
+        .iter()
+        .filter_map(|name| Some((name, settings.iter().rev().find_map(|it| it[name].as_str())?)))
+    {
+        let words = shlex::split(line).unwrap_or_default();
+        let files: Vec<_> =
+            words.iter().map(|word| expand_home(word, folder, home).display().to_string()).collect();
+        setup.servers.push(Server::new(name, "sh".into(), &["-c".into(), line.into()], &files, folder));
+    }
     setup.variables = variables;
     if settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
         setup.mount_points.extend(MOUNT_POINTS.split(' ').map(|name| folder.join(name)));
@@ -90,19 +128,27 @@ pub fn read(invocation: &Invocation) -> Setup {
     setup.add_servers(&state["mcpServers"], folder, |text| expand(text, &environment));
 
     let installed = optional(own_folder.join("plugins/installed_plugins.json"));
-    let installations = installed["plugins"]
-        .as_object()
-        .into_iter()
-        .flat_map(|plugins| plugins.values())
-        .filter_map(Value::as_array)
-        .flatten();
-    for plugin in installations
-        .filter_map(|plugin| plugin["installPath"].as_str())
-        .chain(flag_values(arguments, "--plugin-dir"))
-    {
+    let installations =
+        installed["plugins"].as_object().into_iter().flatten().flat_map(|(id, installations)| {
+            let paths =
+                installations.as_array().into_iter().flatten().filter_map(|it| it["installPath"].as_str());
+            paths.map(move |path| (Some(id), path))
+        });
+    let from_variable =
+        invocation.environment.get(PLUGINS_VARIABLE).into_iter().flat_map(|folders| folders.split(':'));
+    let inline = flag_values(arguments, "--plugin-dir").chain(from_variable).map(|path| (None, path));
+    for (id, plugin) in installations.chain(inline) {
         let root = folder.join(plugin);
+        let mut manifest = optional(root.join(".claude-plugin/plugin.json"));
+        let id = id.cloned().unwrap_or_else(|| {
+            format!("{}@inline", manifest["name"].as_str().unwrap_or(program_name(plugin)))
+        });
+        let data = own_folder
+            .join("plugins/data")
+            .join(id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-"));
         environment.insert("CLAUDE_PLUGIN_ROOT".into(), root.display().to_string());
-        let declared = optional(root.join(".claude-plugin/plugin.json"))["mcpServers"].take();
+        environment.insert("CLAUDE_PLUGIN_DATA".into(), data.display().to_string());
+        let declared = manifest["mcpServers"].take();
         let elsewhere = declared.as_str().map(|file| optional(root.join(file)));
         for source in [optional(root.join(".mcp.json")), elsewhere.unwrap_or(declared)] {
             setup.add_servers(source.get("mcpServers").unwrap_or(&source), folder, |text| {
@@ -111,4 +157,53 @@ pub fn read(invocation: &Invocation) -> Setup {
         }
     }
     setup
+}
+
+/// Where the AWS SDK looks for the region.
+fn aws_region(environment: &Environment, home: &Path) -> Option<String> {
+    let named = |name: &str| environment.get(name).filter(|value| !value.is_empty());
+    if let Some(region) = named("AWS_REGION").or(named("AWS_DEFAULT_REGION")) {
+        return Some(region.clone());
+    }
+    // The file is a credential store, so it is opened only for an agent that will open it too.
+    AWS_PROVIDERS.iter().find(|name| is_on(environment, name))?;
+    let path = named("AWS_CONFIG_FILE").map_or(home.join(".aws/config"), PathBuf::from);
+    let text = String::from_utf8(file::read_regular(&path, LARGEST_FILE).ok()?).ok()?;
+    let profile = named("AWS_PROFILE").map_or("default", String::as_str);
+    let is_wanted = |line: &str| {
+        let heading = line.strip_prefix('[').and_then(|rest| rest.split(']').next());
+        heading.is_some_and(|heading| heading.trim_start_matches("profile ").trim() == profile)
+    };
+    let lines = text.lines().map(|line| line.trim_matches([' ', '\t', '\u{feff}']));
+    let section = lines.skip_while(|line| !is_wanted(line)).skip(1).take_while(|line| !line.starts_with('['));
+    let (_, region) =
+        section.filter_map(|line| line.split_once('=')).find(|(key, _)| key.trim() == "region")?;
+    region.split_whitespace().next().map(Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_provider_has_its_model_host() {
+        let home = tempfile::tempdir().unwrap();
+        let config = "[default]\r\nregion = eu-west-1\r\n[profile work]\r\noutput = json\r\nregion=ap-south-1 # near\r\n";
+        fs::create_dir(home.path().join(".aws")).unwrap();
+        fs::write(home.path().join(".aws/config"), config).unwrap();
+        for (variables, host) in [
+            ("CLAUDE_CODE_USE_BEDROCK=1", "bedrock-runtime.eu-west-1.amazonaws.com"),
+            ("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work", "bedrock-runtime.ap-south-1.amazonaws.com"),
+            ("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=none", "bedrock-runtime.us-east-1.amazonaws.com"),
+            ("CLAUDE_CODE_USE_MANTLE=1 AWS_REGION=us-west-2", "bedrock-mantle.us-west-2.api.aws"),
+            ("CLAUDE_CODE_USE_ANTHROPIC_AWS=1", "aws-external-anthropic.eu-west-1.api.aws"),
+            ("CLAUDE_CODE_USE_VERTEX=1 CLOUD_ML_REGION=eu", "aiplatform.eu.rep.googleapis.com"),
+        ] {
+            let pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+            let environment = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+            let (folder, home) = (home.path(), home.path());
+            let setup = read(&Invocation { arguments: &[], environment: &environment, folder, home });
+            assert!(setup.endpoints.iter().any(|it| it.host == host && it.streams), "{variables}");
+        }
+    }
 }

@@ -6,6 +6,7 @@ pub mod settings;
 pub mod shell;
 pub mod standby;
 mod transcript;
+mod version;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -15,12 +16,14 @@ use anyhow::Result;
 use serde_json::Value;
 use taint_system::process::{Environment, program_name};
 
+pub use self::version::OLDEST_VERSION;
 use crate::event::{Answer, Extent, HookReport, Past};
 use crate::profile::Profile;
 use crate::setup::{Invocation, Setup};
 use crate::{Adapter, Wiring, flags};
 
 pub const MANAGED_FOLDER: &str = "/etc/claude-code";
+const PLUGINS_VARIABLE: &str = "CLAUDE_CODE_PLUGIN_DIRS";
 const PREFIX_VARIABLE: &str = "CLAUDE_CODE_SHELL_PREFIX";
 
 static PROFILE: LazyLock<Profile> =

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Agent;
-use crate::event::{Answer, Call, Decision, Event, HookReport};
+use crate::event::{Answer, Call, Decision, Event, HookReport, UNREPORTED_END};
 
 #[derive(Deserialize)]
 struct Payload {
@@ -46,6 +46,7 @@ pub fn parse(payload: Value) -> Result<HookReport> {
             Event::Prompt { text: payload.prompt.context("it has no prompt")? }
         }
         "PreToolUse" => Event::BeforeTool { call: call()? },
+        "PreSkillShellCommand" => Event::BeforeTool { call: Call { id: UNREPORTED_END.into(), ..call()? } },
         "PostToolUse" => Event::after_tool(call()?, false, &payload.tool_response),
         "PostToolUseFailure" => Event::after_tool(call()?, true, &payload.error),
         "PermissionRequest" | "PermissionDenied" => Event::Other,

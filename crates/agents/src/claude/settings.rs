@@ -5,18 +5,20 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
+use taint_system::paths::SHELL_NAME;
 use taint_system::process::Environment;
 
 use super::shell::INNER_PREFIX_VARIABLE;
 use super::standby::{self, LOADED_VARIABLE};
-use super::{PREFIX_VARIABLE, configuration};
+use super::{PLUGINS_VARIABLE, PREFIX_VARIABLE, configuration};
 use crate::Wiring;
 use crate::profile::is_on;
 
-const EVENTS: [&str; 6] = [
+const EVENTS: [&str; 7] = [
     "SessionStart",
     "UserPromptSubmit",
     "UserPromptExpansion",
+    "PreSkillShellCommand",
     "PreToolUse",
     "PostToolUse",
     "PostToolUseFailure",
@@ -44,32 +46,51 @@ pub(super) fn events(wiring: &Wiring, flags: &[&str]) -> Map<String, Value> {
 /// A second `--settings` would replace the first, so the user's is merged into ours.
 pub fn wire(arguments: &mut Vec<OsString>, environment: &mut Environment, wiring: &Wiring) -> Result<()> {
     let mut settings = take_settings(arguments)?;
-    let managed = configuration::managed_settings();
-    let is_installed = managed
-        .iter()
-        .any(|settings| settings["hooks"]["PreToolUse"] == hooks(wiring)["hooks"]["PreToolUse"]);
-    if !is_installed {
+    super::version::check(&arguments[0], environment)?;
+    let managed = configuration::managed_settings(environment);
+    if !is_installed(&managed, wiring) {
         refuse_what_turns_hooks_off(arguments, environment, managed.iter().chain([&settings]))?;
-        let inner_prefix = settings["env"][PREFIX_VARIABLE]
-            .as_str()
-            .or(environment.get(PREFIX_VARIABLE).map(String::as_str));
-        if let Some(prefix) =
-            inner_prefix.filter(|prefix| !Path::new(prefix).ends_with(taint_system::paths::SHELL_NAME))
-        {
-            environment.insert(INNER_PREFIX_VARIABLE.into(), prefix.into());
-        }
-        if settings != json!({}) {
-            arguments.splice(1..1, ["--plugin-dir".into(), standby::plugin_folder(wiring).into()]);
-            environment.insert(LOADED_VARIABLE.into(), "0".into());
-            merge(&mut settings, json!({"env": {LOADED_VARIABLE: "1"}})).context(WRONG_SHAPE)?;
-        }
-        // Pinned here, since a shell could otherwise change them in a settings file in mid-session.
-        let pins = json!({"disableAllHooks": false, "env": VARIABLES_AGAINST_HOOKS.iter().map(|name| (name.to_string(), "0".into())).collect::<Map<_, _>>()});
-        merge(&mut settings, hooks(wiring)).and_then(|()| merge(&mut settings, pins)).context(WRONG_SHAPE)?;
     }
+    keep_prefix(settings["env"][PREFIX_VARIABLE].as_str(), environment);
+    if settings != json!({}) {
+        arguments.splice(1..1, ["--plugin-dir".into(), standby::plugin_folder(wiring).into()]);
+        environment.insert(LOADED_VARIABLE.into(), "0".into());
+    }
+    // Pinned here, since a shell could otherwise change them in a settings file in mid-session.
+    let mut pins = json!({"disableAllHooks": false, "env": {LOADED_VARIABLE: "1"}});
+    VARIABLES_AGAINST_HOOKS.iter().for_each(|name| pins["env"][name] = "0".into());
+    // Also beside installed hooks, which a console can replace at any start. Equal hooks run once.
+    merge(&mut settings, hooks(wiring)).and_then(|()| merge(&mut settings, pins)).context(WRONG_SHAPE)?;
     // First, because several of Claude Code's flags take any number of values.
     arguments.splice(1..1, ["--settings".into(), settings.to_string().into()]);
     Ok(())
+}
+
+/// Hooks any Claude Code that a command goes on to start, through variables that it inherits.
+pub fn wire_descendants(environment: &mut Environment, wiring: &Wiring) {
+    keep_prefix(None, environment);
+    environment.insert(PREFIX_VARIABLE.into(), wiring.shell.display().to_string());
+    if is_installed(&configuration::managed_settings(environment), wiring) {
+        return;
+    }
+    let ours = standby::plugin_folder(wiring).display().to_string();
+    let theirs = environment.remove(PLUGINS_VARIABLE).filter(|folders| !folders.is_empty());
+    environment
+        .insert(PLUGINS_VARIABLE.into(), theirs.map_or(ours.clone(), |theirs| format!("{ours}:{theirs}")));
+    environment.insert(LOADED_VARIABLE.into(), "0".into());
+}
+
+fn is_installed(managed: &[Value], wiring: &Wiring) -> bool {
+    managed.iter().any(|settings| settings["hooks"]["PreToolUse"] == hooks(wiring)["hooks"]["PreToolUse"])
+}
+
+/// Has our prefix call the user's own.
+fn keep_prefix(from_settings: Option<&str>, environment: &mut Environment) {
+    let own = from_settings.or(environment.get(PREFIX_VARIABLE).map(String::as_str));
+    if let Some(prefix) = own.filter(|prefix| !prefix.is_empty() && !Path::new(prefix).ends_with(SHELL_NAME))
+    {
+        environment.insert(INNER_PREFIX_VARIABLE.into(), prefix.into());
+    }
 }
 
 fn take_settings(arguments: &mut Vec<OsString>) -> Result<Value> {
@@ -113,7 +134,7 @@ fn refuse_what_turns_hooks_off<'a>(
         for name in SETTINGS_AGAINST_HOOKS {
             ensure!(
                 settings[name] != true,
-                "the setting {name} {REASON}; remove it, or run `sudo taint-agent install`"
+                "the setting {name} {REASON}; remove it, or run `sudo taint-agent install`. An organisation's console must also set managedSourcesBehavior to merge"
             );
         }
     }

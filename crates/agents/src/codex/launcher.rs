@@ -8,13 +8,8 @@ use taint_system::process::Environment;
 
 /// The binary that `program` would start, if it is npm's script.
 pub fn binary_behind(program: &OsStr, environment: &Environment) -> Option<PathBuf> {
-    let path = if program.as_encoded_bytes().contains(&b'/') {
-        program.into()
-    } else {
-        let folders = std::env::split_paths(environment.get("PATH")?);
-        folders.map(|folder| folder.join(program)).find(|path| path.is_file())?
-    };
-    let script = path.canonicalize().ok().filter(|script| script.ends_with("bin/codex.js"))?;
+    let script =
+        crate::find_program(program, environment).filter(|script| script.ends_with("bin/codex.js"))?;
     let package = script.ancestors().nth(2)?;
     let platform = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
     let dependency = |folder: &Path| folder.join(format!("node_modules/@openai/codex-linux-{platform}"));
