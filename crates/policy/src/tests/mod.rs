@@ -3,6 +3,7 @@ mod credentials;
 mod destinations;
 mod explanations;
 mod history;
+mod kinds;
 mod language;
 mod layers;
 mod opens;
