@@ -1,7 +1,8 @@
 //! The SQLite file behind the label store: opening it, writing without holding others up, and setting
 //! a damaged one aside.
 
-use std::fs::File;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -66,6 +67,9 @@ impl Database {
     /// The commit only appends to the log. Waiting for the disk comes after it, when others can write again.
     pub fn write(&self, durability: Durability, change: impl Fn(&Connection) -> Result<()>) -> Result<()> {
         let committed = self.with(|connection| {
+            if !self.path.exists() {
+                self.restore(connection)?;
+            }
             let transaction = connection.transaction()?;
             change(&transaction)?;
             Ok(transaction.commit()?)
@@ -73,6 +77,20 @@ impl Database {
         committed
             .and_then(|()| self.settle(durability))
             .with_context(|| format!("cannot store labels in {}", self.path.display()))
+    }
+
+    /// The file has been removed, perhaps with its folder, and lives on only in the open connection.
+    fn restore(&self, connection: &mut Connection) -> Result<()> {
+        self.path
+            .parent()
+            .map(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
+            .transpose()?;
+        connection.execute("VACUUM INTO ?1", [self.path.to_string_lossy()])?;
+        // Closed first, since it may remove the log that has its name.
+        *connection = Connection::open_in_memory()?;
+        let _ = std::fs::remove_file(self.path.with_extension("db-wal"));
+        *connection = connect(&self.path)?;
+        Ok(())
     }
 
     fn settle(&self, durability: Durability) -> Result<()> {

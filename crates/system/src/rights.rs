@@ -1,5 +1,8 @@
 //! Lets one thread of a privileged process act with a user's rights for a while.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
 use rustix::io::{Errno, Result};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
 
@@ -45,6 +48,18 @@ impl Drop for BorrowedRights {
     fn drop(&mut self) {
         let _ = thread::set_capabilities(None, self.capabilities).and_then(|()| change_ids(&self.own));
     }
+}
+
+/// Has a command keep the rights that its starter has borrowed, with no way back.
+#[expect(unsafe_code, reason = "runs between fork and exec")]
+pub fn pass_on(command: &mut Command) -> &mut Command {
+    let (user, group) = (rustix::process::geteuid(), rustix::process::getegid());
+    let settle = move || {
+        thread::set_thread_res_gid(group, group, group)?;
+        Ok(thread::set_thread_res_uid(user, user, user)?)
+    };
+    // SAFETY: the closure makes two system calls, and allocates nothing.
+    unsafe { command.pre_exec(settle) }
 }
 
 fn current_ids() -> Result<Ids> {

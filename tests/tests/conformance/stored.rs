@@ -74,11 +74,29 @@ fn the_first_releases_store_and_log_open_whole() {
     let logs = files.iter().filter(|(name, _)| name.ends_with(".jsonl"));
     let records: Vec<_> = logs.flat_map(|(_, content)| str::from_utf8(content).unwrap().lines()).collect();
     assert!(records.len() > 20);
-    for record in records {
+    for record in &records {
         assert!(now.contains(record), "{record}");
         let session = serde_json::from_str::<serde_json::Value>(record).unwrap()["session"].take();
-        lab.taint(&["why", "--session", session.as_str().unwrap()]).success();
+        let session = session.as_str().unwrap();
+        // The store is root's, and only root can take over a session that was still running.
+        let has_ended = |record: &&str| record.contains(session) && record.contains(r#""event":"end""#);
+        if lab.mode != Mode::Rootless || records.iter().any(has_ended) {
+            lab.taint(&["why", "--session", session]).success();
+        }
     }
+}
+
+#[test]
+fn a_store_that_is_removed_under_the_daemon_is_written_anew() {
+    let lab = Lab::new();
+    let _keeps_the_daemon = lab.session(&[]);
+    let conversation = past_conversation(&lab);
+    fs::remove_file(state_folder(&lab).join("labels.db")).unwrap();
+    lab.run(&["--label", "untrusted"], &["true"]).finish().success();
+    let kept: u32 = copy_of_store(&lab)
+        .query_row("SELECT count(*) FROM conversations WHERE id = ?1", [conversation], |row| row.get(0))
+        .unwrap();
+    assert_eq!(kept, 1);
 }
 
 #[test]

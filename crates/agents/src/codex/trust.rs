@@ -6,9 +6,7 @@
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -58,14 +56,18 @@ pub fn hooks(command: &str) -> Vec<String> {
 pub fn confirm(program: &OsStr, settings: &[String]) -> Result<()> {
     // An empty home keeps this away from the user's login and state. Under sudo, too, it is the user's.
     let home = tempfile::tempdir()?;
-    let owner = home.path().metadata()?;
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new(program);
     command.args(["app-server", "--disable", "plugins"]).args(settings.iter().flat_map(|it| ["-c", it]));
-    command.env("CODEX_HOME", home.path()).uid(owner.uid()).gid(owner.gid());
+    taint_system::rights::pass_on(&mut command).env("CODEX_HOME", home.path());
     command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(Stdio::null());
-    // `run` will fail to start it too, and has an exit status for that.
-    let Ok(mut server) = command.spawn() else { return Ok(()) };
+    let mut server = match command.spawn() {
+        // `run` will fail to start it too, and has an exit status for that.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC)) => {
+            return Ok(());
+        }
+        started => started.context("cannot start Codex to check its hooks")?,
+    };
     drop(command);
     let listed = list_hooks(&ours);
     server.kill().and_then(|()| server.wait())?;

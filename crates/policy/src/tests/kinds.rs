@@ -175,3 +175,19 @@ fn a_user_can_vouch_for_an_unknown_tool() {
     assert!(brought(&policy, "Teleport").is_empty());
     assert_eq!(action(&policy, "secret", "Teleport", &json!({})), Action::Allow);
 }
+
+#[test]
+fn a_read_may_name_only_its_vendors_own_region() {
+    let policy = preset(Preset::Trifecta);
+    for (input, is_asked) in [
+        (json!({ "regionUrl": "https://us.sentry.io" }), false),
+        (json!({ "regionUrl": "https://other.sentry.io" }), true),
+        (json!({ "regionUrl": "https://us.sentry.io", "link": "https://evil.test" }), true),
+    ] {
+        assert_eq!(
+            action(&policy, BOTH, "mcp__sentry__find_projects", &input) == Action::Ask,
+            is_asked,
+            "{input}"
+        );
+    }
+}
