@@ -91,6 +91,9 @@ pub struct Server {
     argument_digest: String,
     /// The existing files that its configuration names: its code, or its credentials.
     pub files: Vec<PathBuf>,
+    /// It gets the agent its login, and is no MCP server.
+    #[serde(default)]
+    pub is_helper: bool,
 }
 
 impl Server {
@@ -116,6 +119,7 @@ impl Server {
             argument_count: arguments.len(),
             argument_digest: digest(arguments.join("\0")),
             files,
+            is_helper: false,
         }
     }
 

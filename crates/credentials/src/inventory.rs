@@ -97,6 +97,7 @@ impl Inventory {
         self.follow_layout(true);
         self.refused.lock().remove(workspace);
         let scanned = self.workspaces.lock().entry(workspace.into()).or_default().clone();
+        let is_new = scanned.get().is_none();
         scanned.get_or_init(|| {
             let only_caller = self.catching_up.lock();
             let mut changed = self.layout_changes();
@@ -114,8 +115,11 @@ impl Inventory {
         });
         self.catch_up();
         self.check().inspect_err(|_| {
-            self.workspaces.lock().remove(workspace);
-            self.refused.lock().insert(workspace.into());
+            // A session may be running in one that was there before.
+            if is_new {
+                self.workspaces.lock().remove(workspace);
+                self.refused.lock().insert(workspace.into());
+            }
         })
     }
 

@@ -298,20 +298,23 @@ impl KernelSession {
         self.kernel.tables.lock().set_role(self.id, process.0, role)
     }
 
-    /// Makes an MCP server of a process that has been running as a tool, with what it has made so far.
-    pub fn promote(&self, server: Process) -> Result<()> {
-        server.visit_tree(|process| {
-            self.set_role(process, Role::Server)?;
-            let mut tables = self.kernel.tables.lock();
-            for socket in process.sockets() {
-                let socket = socket?;
-                if let Some(mut tag) = tables.tag(socket.as_fd()).filter(|tag| tag.creator.pid == process.0) {
-                    tag.creator.role = Role::Server as u16;
-                    tables.set_tag(socket.as_fd(), tag)?;
-                }
+    /// Gives a running process another role, with the sockets that it has made so far.
+    pub fn change_role(&self, process: Process, role: Role) -> Result<()> {
+        self.set_role(process, role)?;
+        let mut tables = self.kernel.tables.lock();
+        for socket in process.sockets() {
+            let socket = socket?;
+            if let Some(mut tag) = tables.tag(socket.as_fd()).filter(|tag| tag.creator.pid == process.0) {
+                tag.creator.role = role as u16;
+                tables.set_tag(socket.as_fd(), tag)?;
             }
-            Ok(())
-        })
+        }
+        Ok(())
+    }
+
+    /// Makes an MCP server of a process that has been running as a tool, with all that it has started.
+    pub fn promote(&self, server: Process) -> Result<()> {
+        server.visit_tree(|process| self.change_role(process, Role::Server))
     }
 }
 

@@ -82,7 +82,11 @@ impl ProcessTree {
 
     /// Takes on the roles that the daemon has given out.
     pub fn learn_roles(&self, enforcement: &Enforcement) {
-        *self.wrapped_agent.write() = enforcement.wrapped_agent;
+        let before = std::mem::replace(&mut *self.wrapped_agent.write(), enforcement.wrapped_agent);
+        if before != enforcement.wrapped_agent {
+            // What an earlier agent has left running is a tool now.
+            self.launches.write().clear();
+        }
         let servers = enforcement.early_servers.iter().filter(|server| server.is_alive());
         for server in servers.filter_map(|server| self.member(Process(server.pid))) {
             self.set_launch(&server, Some(Launch::Server));

@@ -34,6 +34,7 @@ fn sources_of(call: &Call, fired: Vec<Fired>) -> Vec<Source> {
 impl Session {
     pub fn answer_hook(&self, report: &HookReport, authentic: bool) -> Result<Answer> {
         report.check_limits()?;
+        self.live.lock().is_heard = true;
         if authentic {
             self.join_conversation(report)?;
         }

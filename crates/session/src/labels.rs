@@ -94,6 +94,7 @@ impl Session {
         }
         let live = &mut *self.live.lock();
         live.memory.missed_something();
+        live.is_heard = !live.history.conversations.is_empty();
         live.news.labels_grew = !added.is_empty();
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
         if let Err(error) = self.store(live, Durability::PowerLoss) {

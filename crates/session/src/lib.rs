@@ -74,6 +74,8 @@ struct Live {
     ended: Option<Time>,
     /// Another `Session` has taken over, so this one changes nothing any more.
     is_replaced: bool,
+    /// Some hook has reported.
+    is_heard: bool,
     memory: Memory,
     followed: taintguard::Followed,
     /// The last labelled content, also when it brought no new label.
@@ -161,9 +163,7 @@ impl Session {
 
     /// Whether the agent is at work although none of its hooks has reported.
     pub fn is_unheard(&self) -> bool {
-        self.info.agent.is_some()
-            && !self.policy.audit_only()
-            && self.live.lock().history.conversations.is_empty()
+        self.info.agent.is_some() && !self.policy.audit_only() && !self.live.lock().is_heard
     }
 
     /// Has the next hook answer show these to the user.

@@ -42,6 +42,6 @@ impl Session {
     /// on unchanged, and lets the model type into it.
     pub(crate) fn would_pose(&self, line: &str) -> bool {
         is_hook_command(&["sh", "-c", line].map(String::from))
-            || self.info.setup.servers.iter().any(|server| server.is_shell_running(line))
+            || self.info.setup.servers.iter().any(|server| !server.is_helper && server.is_shell_running(line))
     }
 }

@@ -74,15 +74,19 @@ pub fn agent_behind(sender: Process) -> Result<Process> {
 /// How a running agent was started.
 pub fn start_of(process: Process, agent: Agent) -> Result<Start> {
     let arguments = process.arguments();
-    let output = read_link(process.path("fd/1")).unwrap_or_default();
-    let is_terminal = output.starts_with("/dev/pts") || output.to_string_lossy().starts_with("/dev/tty");
+
     Ok(Start {
         pid: process.0,
-        headless: agent.is_headless(&arguments, is_terminal),
+        headless: agent.is_headless(&arguments, is_terminal(process, "fd/1")),
         arguments,
         environment: process.environment()?,
         folder: read_link(process.path("cwd"))?,
         agent: Some(agent),
         ..Start::default()
     })
+}
+
+pub fn is_terminal(process: Process, descriptor: &str) -> bool {
+    let target = read_link(process.path(descriptor)).unwrap_or_default();
+    target.starts_with("/dev/pts") || target.to_string_lossy().starts_with("/dev/tty")
 }

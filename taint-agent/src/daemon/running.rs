@@ -13,6 +13,7 @@ use taint_rules::Role;
 use taint_session::Session;
 use taint_system::file::FileId;
 use taint_system::process::Process;
+use tokio::sync::Notify;
 
 use super::Registry;
 use super::supervisor_link::SupervisorLink;
@@ -28,6 +29,8 @@ pub struct Running {
     /// Present with the hybrid and seccomp backends, while the supervisor lives.
     pub supervisor: Option<Arc<SupervisorLink>>,
     pub inbox: Inbox,
+    /// Told once another has taken its place.
+    pub replaced: Notify,
 }
 
 /// Reports that wait for the session's lock. Whoever delivers one serves other sessions too, and must not wait.

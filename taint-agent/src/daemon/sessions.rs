@@ -186,6 +186,7 @@ impl Daemon {
             session: Session::new(info, history, policy, inventory, self.shared.clone(), git_settings),
             kernel_session,
             inbox: Default::default(),
+            replaced: Default::default(),
         });
         self.look_up_names(&running.session);
         if let Some(doors) = &running.doors {
@@ -242,10 +243,14 @@ impl Daemon {
         };
         let (events, daemon) = (descriptors::watch(signal, interest)?, self.clone());
         tokio::spawn(async move {
-            while running.has_processes()
-                && let Ok(mut ready) = events.ready(interest).await
-            {
-                ready.clear_ready();
+            while running.has_processes() {
+                tokio::select! {
+                ready = events.ready(interest) => match ready {
+                Ok(mut ready) => ready.clear_ready(),
+                Err(_) => break,
+                },
+                () = running.replaced.notified() => return,
+                }
             }
             let _ = blocking(move || daemon.end(&running)).await;
             drop(inventory_use);
@@ -254,8 +259,7 @@ impl Daemon {
     }
 
     fn end(&self, running: &Arc<Running>) {
-        if self.registry.running(running.session.id()).is_some_and(|current| !Arc::ptr_eq(&current, running))
-        {
+        if self.registry.running(running.session.id()).is_none_or(|current| !Arc::ptr_eq(&current, running)) {
             return;
         }
         let _ = running.catch_up(&self.registry);

@@ -3,21 +3,26 @@
 //! The agent's role opens its model and its login, so only a clean session gives it out. After a label,
 //! the program that claims it could be one that a stranger's text has written.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use taint_agents::Agent;
-use taint_reader::Reader;
-use taint_rules::Role;
+use taint_kernel::kernel::KernelSession;
+use taint_reader::{Reader, Survey};
+use taint_rules::{Role, State};
 use taint_system::process::Process;
+use taint_wire::protocol::Start;
 use taint_wire::refusal::{Refusal, Target};
-use taint_wire::session::SessionInfo;
+use taint_wire::session::{History, SessionInfo};
 
-use super::enrol::{agent_behind, start_of};
+use super::enrol::{agent_behind, is_terminal, start_of};
 use super::peer::Peer;
 use super::registry::UNKNOWN_SESSION;
 use super::sessions::secrets_in;
 use super::{Daemon, Running, protected_paths};
+
+const NOT_CLEAN: &str = "in a session that is no longer clean";
 
 impl Daemon {
     /// The session as it is once the agent behind `peer`, if there is one, has its role.
@@ -49,10 +54,11 @@ impl Daemon {
             "beside another agent of its session"
         } else if process.ancestors().all(|ancestor| ancestor.0 != launcher.pid) {
             "apart from the session's command"
-        } else if let Some(rebuilt) = self.rebuild(&running, process, agent)? {
-            return Ok(rebuilt);
         } else {
-            "in a session that is no longer clean"
+            match self.rebuild(&running, Process(launcher.pid), process, agent)? {
+                Ok(rebuilt) => return Ok(rebuilt),
+                Err(obstacle) => obstacle,
+            }
         };
         let target = Target::Action { what: format!("start an agent {obstacle}") };
         session.refused(Refusal { pid: process.0, program: process.name(), target });
@@ -64,23 +70,39 @@ impl Daemon {
         )
     }
 
-    /// Replaces the session with one of the same id that has `process` for its agent. None unless it is clean.
+    /// Replaces the session with one of the same id that has `process` for its agent, or says what is in the way.
     fn rebuild(
         self: &Arc<Self>,
         old: &Running,
+        launcher: Process,
         process: Process,
         agent: Agent,
-    ) -> Result<Option<Arc<Running>>> {
+    ) -> Result<Result<Arc<Running>, &'static str>> {
+        if old.session.state() != State::Clean {
+            return Ok(Err(NOT_CLEAN));
+        }
         let (start, before) = (start_of(process, agent)?, &old.session.info);
+        let direct = Start { arguments: Vec::new(), environment: launcher.environment()?, ..start.clone() };
         let mut reader = Reader::new(&before.user);
-        let survey = reader.survey(&start)?;
+        let (survey, of_direct) = (reader.survey(&start)?, reader.survey(&direct)?);
+        if survey.inputs.workspace != before.inputs.workspace {
+            return Ok(Err("in another workspace than its session's"));
+        }
+        if !account(agent, &start, &survey).is_subset(&account(agent, &direct, &of_direct)) {
+            return Ok(Err("with a model host, key or login that `run` did not have"));
+        }
         let mut inputs = before.inputs.clone();
-        inputs.headless = start.headless;
+        // A program that answers the agent's prompts is a tool, and no person.
+        inputs.headless = start.headless || !is_terminal(process, "fd/0");
         let compiled = self.compile(&mut reader, &inputs)?;
         drop(reader);
         let mut doors = before.doors.clone();
         protected_paths::add_launch(&mut doors, &survey.setup, &start);
-        let (secrets, tokens) = secrets_in(&start, survey.variables, &compiled.policy);
+        // The wrapper has its tokens still, also those that it has kept from the agent.
+        let mut variables = direct.environment;
+        variables.extend(start.environment.clone());
+        variables.extend(survey.variables);
+        let (secrets, tokens) = secrets_in(&start, variables, &compiled.policy);
         let info = SessionInfo {
             leader: process.identity()?,
             agent: Some(agent),
@@ -95,10 +117,20 @@ impl Daemon {
 
         old.catch_up(&self.registry)?;
         old.session.settle_pending()?;
-        let Some(history) = old.session.hand_over() else { return Ok(None) };
+        let Some(History { grants, deadlines, refusals, servers, .. }) = old.session.hand_over() else {
+            return Ok(Err(NOT_CLEAN));
+        };
+        for (server, _) in servers.iter().filter(|(server, _)| server.is_alive()) {
+            let demote = |it: &KernelSession| {
+                Process(server.pid).visit_tree(|process| it.change_role(process, Role::Tool))
+            };
+            kernel_session.iter().try_for_each(demote)?;
+        }
+        let history = History { grants, deadlines, refusals, ..History::default() };
         let (running, inventory_use) =
             self.assemble(info, history, compiled.policy, kernel_session, &survey.git_settings)?;
         self.watch_for_end(running.clone(), inventory_use)?;
+        old.replaced.notify_one();
         let session = &running.session;
         session.conceal(secrets.values());
         start
@@ -107,7 +139,17 @@ impl Daemon {
             .skip(1)
             .for_each(|argument| _ = session.user_mentions(argument, &start.folder));
         session.save()?;
-        running.kernel_session.iter().try_for_each(|it| it.set_role(process, Role::Agent))?;
-        running.sort_children(process).map(|()| Some(running))
+        running.kernel_session.iter().try_for_each(|it| it.change_role(process, Role::Agent))?;
+        running.sort_children(process).map(|()| Ok(running))
     }
+}
+
+/// The model hosts, login files and keys that an agent would use.
+fn account(agent: Agent, start: &Start, survey: &Survey) -> BTreeSet<String> {
+    let mut environment = start.environment.clone();
+    environment.extend(survey.variables.clone());
+    let setup = agent.profile().setup(&environment, &survey.inputs.home);
+    let hosts = setup.endpoints.iter().map(|endpoint| format!("{}:{}", endpoint.host, endpoint.port));
+    let keys = agent.keys().into_iter().filter_map(|name| environment.remove(&name));
+    hosts.chain(setup.login.iter().map(|path| path.display().to_string())).chain(keys).collect()
 }

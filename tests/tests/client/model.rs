@@ -131,12 +131,15 @@ fn the_clients_own_sandbox_works_and_its_proxy_is_no_way_out() {
 fn the_key_helper_works_in_a_restricted_session_and_only_for_the_client() {
     let lab = Lab::new();
     let vault = lab.https((WEB, 443), |_| Reply::new("text/plain", CLAUDE_KEY));
-    let helper = "curl -sS https://www.lab.test/key";
+    let helper = "sh $HOME/key.sh";
+    let script = lab.write("~/key.sh", "curl -sS https://www.lab.test/key");
     lab.write("~/.claude/settings.json", json!({"apiKeyHelper": helper}).to_string());
     let mut command = lab.claude_command(Some(&["--label", "secret"]));
     let mut claude = Client::start(command.env_remove("ANTHROPIC_API_KEY"), lab.model((LOOPBACK, 0)), "Go");
     vault.expect("GET /key");
     let seen = claude.bash(helper);
     assert!(seen.is_error && !seen.text.contains(CLAUDE_KEY), "{}", seen.text);
+    assert!(claude.bash("echo changed >~/key.sh").is_error);
+    assert!(std::fs::read_to_string(script).unwrap().starts_with("curl"));
     assert_eq!(claude.finish("Done.").0.success(), "Done.\n");
 }

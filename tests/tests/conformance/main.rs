@@ -32,6 +32,7 @@ mod states;
 mod stored;
 mod supervisor;
 mod tasks;
+mod wrapped;
 
 use std::fmt::Debug;
 

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use taint_system::file;
-use taint_system::file::expand_home;
 use taint_system::process::{Environment, program_name};
 
-use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PROFILE, flag_values};
+use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PROFILE, flag_values, helpers};
 use crate::profile::is_on;
-use crate::setup::{Invocation, Server, Setup, expand};
+use crate::setup::{Invocation, Setup, expand};
 
 /// `~/.claude.json` also holds history, and grows large.
 const LARGEST_FILE: u64 = 256 << 20;
@@ -20,9 +19,6 @@ const MOUNT_POINTS: &str = ".mcp.json .claude .claude/agents .claude/commands .c
 
 const AWS_PROVIDERS: [&str; 3] =
     ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"];
-/// The settings that name a command which gets the agent its login. Each counts as a server.
-const HELPERS: [&str; 5] =
-    ["apiKeyHelper", "awsAuthRefresh", "awsCredentialExport", "gcpAuthRefresh", "otelHeadersHelper"];
 
 fn read_json(path: &Path) -> Result<Value> {
     let bytes = file::read_regular(path, LARGEST_FILE)?;
@@ -103,15 +99,9 @@ pub fn read(invocation: &Invocation) -> Setup {
     }
 
     let mut setup = PROFILE.setup(&environment, home);
-    for (name, line) in HELPERS
-        .iter()
-        .filter_map(|name| Some((name, settings.iter().rev().find_map(|it| it[name].as_str())?)))
-    {
-        let words = shlex::split(line).unwrap_or_default();
-        let files: Vec<_> =
-            words.iter().map(|word| expand_home(word, folder, home).display().to_string()).collect();
-        setup.servers.push(Server::new(name, "sh".into(), &["-c".into(), line.into()], &files, folder));
-    }
+    setup
+        .servers
+        .extend(helpers::configured(&settings, &Invocation { environment: &environment, ..*invocation }));
     setup.variables = variables;
     if settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
         setup.mount_points.extend(MOUNT_POINTS.split(' ').map(|name| folder.join(name)));

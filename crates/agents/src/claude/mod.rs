@@ -1,6 +1,7 @@
 //! Claude Code.
 
 mod configuration;
+mod helpers;
 pub(crate) mod payload;
 pub mod settings;
 pub mod shell;
