@@ -10,6 +10,7 @@ pub mod notice;
 mod profile;
 pub mod setup;
 mod turns;
+pub mod wrappers;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;

@@ -1,4 +1,4 @@
-//! RefusalCounter refusals. The first of each kind is logged at once, and repeats as one later record.
+//! Counts refusals. The first of each kind is logged at once, and repeats as one later record.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};

@@ -8,7 +8,6 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Result, bail, ensure};
 use nix::poll::PollTimeout;
-use taint_agents::claude::settings::wire_descendants;
 use taint_agents::{Agent, Wiring, texts};
 use taint_policy::{Destination, Layer, LayerKind, Preset};
 use taint_reader::policy_files;
@@ -125,11 +124,10 @@ fn launch(
         socket: &client.socket,
         shell: &paths::shell_prefix(&client.socket),
     };
-    let mut wire = || {
-        if agent.is_none() && daemon.inside.is_none() {
-            wire_descendants(&mut environment, &wiring);
-        }
-        agent.map_or(Ok(()), |agent| agent.wire(&mut arguments, &mut environment, &wiring))
+    let mut wire = || match agent {
+        Some(agent) => agent.wire(&mut arguments, &mut environment, &wiring),
+        None if daemon.inside.is_some() => Ok(()),
+        None => taint_agents::wrappers::wire(&arguments, &mut environment, &wiring),
     };
     match &user {
         Some(user) => user.with_rights(wire)?,

@@ -54,3 +54,18 @@ fn on_other_terms_it_is_stopped_with_the_reason() {
         assert!(answer.decision.is_some() && answer.to_model.contains(reason), "{prelude}: {answer:?}");
     }
 }
+
+#[test]
+fn a_command_line_that_would_have_no_hooks_is_refused() {
+    let lab = Lab::new();
+    let run = |line: &str| lab.run(&[], &line.split(' ').collect::<Vec<_>>()).finish();
+    for (line, reason) in [
+        ("npx -y @openai/codex@latest exec", "directly before `codex`"),
+        ("timeout -k 5 60 env A=1 gemini -p", "directly before `gemini`"),
+        ("nice claude --bare", "--bare turns"),
+    ] {
+        let outcome = run(line);
+        assert!(outcome.code == 125 && outcome.stderr.contains(reason), "{line}: {outcome:?}");
+    }
+    assert_eq!(run("timeout 60 echo codex").success(), "codex\n");
+}
