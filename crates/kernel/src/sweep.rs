@@ -81,7 +81,7 @@ pub fn run(session: u64, processes: &[Process], rules: &Rules, tables: &Tables) 
     let mut sockets = Vec::new();
     for &process in processes {
         let role = tables.role(session, process.0);
-        if role != Role::Server {
+        if !role.keeps_sockets() {
             for descriptor in process.sockets() {
                 sockets.extend(OpenSocket::new(descriptor?, role, tables));
             }

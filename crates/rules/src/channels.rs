@@ -38,7 +38,7 @@ impl SocketKind {
 /// For creating a socket, and for keeping or using one.
 #[inline(always)]
 pub fn judge_socket_kind(state: State, role: Role, socket: SocketKind) -> Access {
-    Access::allow_if(state != State::Restricted || role == Role::Server || socket.can_be_judged())
+    Access::allow_if(state != State::Restricted || role.keeps_sockets() || socket.can_be_judged())
 }
 
 /// Whether a Unix listener of the session's, which belongs to `owner`, is open to `role`. Any other
@@ -72,7 +72,7 @@ pub enum ChannelVerdict {
 #[inline(always)]
 pub fn judge_outside_channel(state: State, role: Role, channel: Channel) -> ChannelVerdict {
     match channel {
-        _ if state == State::Clean || role == Role::Server => ChannelVerdict::Allow,
+        _ if state == State::Clean || role.keeps_sockets() => ChannelVerdict::Allow,
         Channel::Permitted => ChannelVerdict::Allow,
         _ if state == State::Restricted => ChannelVerdict::Refuse,
         Channel::KeyAgent => ChannelVerdict::UsesCredential,

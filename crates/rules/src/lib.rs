@@ -51,6 +51,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether its sockets stay open in every state. What it sends is judged at the hook.
+    #[inline(always)]
+    pub const fn keeps_sockets(self) -> bool {
+        matches!(self, Self::Server)
+    }
     /// A number that is no role's gives the role with the fewest rights.
     #[inline(always)]
     pub const fn from_number(number: u16) -> Self {

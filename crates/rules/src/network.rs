@@ -58,7 +58,7 @@ pub enum Redirect {
 #[inline(always)]
 fn is_routed(routes: &impl RouteTable, flow: &Flow) -> bool {
     let listener = Endpoint { port: flow.accepted_on.into(), ..flow.remote };
-    flow.role == Role::Server
+    flow.role.keeps_sockets()
         || routes.covers(List::Direct(flow.role), &flow.remote)
         || flow.accepted_on != 0 && routes.covers(List::Listeners, &listener)
 }

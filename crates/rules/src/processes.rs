@@ -41,3 +41,6 @@ pub fn judge_signal(state: State, signal: u32, is_root: bool, target: Target) ->
         Target::Outsider => !is_root,
     })
 }
+
+/// The ioctl requests that type into a terminal: TIOCSTI and TIOCLINUX. Any label closes them.
+pub const TYPING_REQUESTS: [u32; 2] = [0x5412, 0x541c];

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use libc::*;
 use rustix::io::Errno;
+use taint_rules::processes::TYPING_REQUESTS;
 use taint_wire::backend::Scope;
 
 use crate::call::{Call, Outcome, Reply};
@@ -227,7 +228,7 @@ impl Traps {
         for command in [F_SETOWN as u32, F_SETOWN_EX] {
             self.when(SYS_fcntl, &[Is(1, command)], signals::set_owner);
         }
-        for request in [TIOCSTI as u32, TIOCLINUX as u32, FIOSETOWN, SIOCSPGRP] {
+        for request in TYPING_REQUESTS.into_iter().chain([FIOSETOWN, SIOCSPGRP]) {
             self.when(SYS_ioctl, &[Is(1, request)], |call| match call.args[1] as u32 {
                 FIOSETOWN | SIOCSPGRP => closed(call, "have a socket signal another process"),
                 _ => closed(call, "type into the terminal"),

@@ -7,7 +7,7 @@ use aya_ebpf::macros::cgroup_skb;
 use aya_ebpf::programs::SkBuffContext;
 use taint_ebpf::SESSION_CGROUP_LEVEL;
 use taint_ebpf::event::kind;
-use taint_ebpf::table::{Caller, Session, Socket, role};
+use taint_ebpf::table::{Caller, Session, Socket};
 use taint_rules::Role;
 use taint_rules::network::{Flow, FlowVerdict, Protocol, judge_flow};
 
@@ -56,7 +56,7 @@ fn filter(context: &SkBuffContext, id: u64, session: &Session) -> Option<i32> {
     }
     let condemned = tag.flags & Socket::CONDEMNED != 0;
     let unchecked = tag.cleared == session.generation
-        || tag.creator.role == role::SERVER
+        || Role::from_number(tag.creator.role).keeps_sockets()
         || !session.has(Session::RESTRICTED);
     if unchecked && !condemned {
         return Some(PASS);

@@ -28,7 +28,8 @@ pub fn accept4(call: &Call) -> Outcome {
             call.blocking(|| socket::accept(listener.as_fd(), call.int(3) | libc::SOCK_CLOEXEC))?;
         let accepted = Socket::new(accepted)?;
         if !call.is_clean()
-            && let role @ (Role::Tool | Role::Agent) = call.caller()?.role
+            && let role = call.caller()?.role
+            && !role.keeps_sockets()
         {
             if call.is_restricted()
                 && let Some(target) = outsider(call, role, &accepted)

@@ -2,8 +2,6 @@
 
 use std::os::fd::AsFd;
 
-use taint_rules::Role;
-
 use super::{Socket, address, inet, unix};
 use crate::call::{Call, Outcome, Reply};
 use crate::files::Node;
@@ -39,7 +37,7 @@ pub fn connect(call: &Call) -> Outcome {
     }
     let socket = Socket::of(call, 0)?;
     let to = judge(call, &socket, address::read(call.task, call.args[1], call.int(2))?, true)?;
-    if call.caller()?.role != Role::Server {
+    if !call.caller()?.role.keeps_sockets() {
         call.supervisor.channels.watch(&socket);
     }
     let connect = || socket::connect(socket.as_fd(), &to.address);

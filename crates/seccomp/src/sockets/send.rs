@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use libc::{cmsghdr, mmsghdr, msghdr};
 use rustix::io::Errno;
-use taint_rules::Role;
 use taint_system::process::Process;
 use taint_system::syscall::field;
 
@@ -166,6 +165,6 @@ fn check_interface(call: &Call, index: [u8; 4]) -> Result<(), Errno> {
     const LOOPBACK: u32 = 1;
     let is_held = call.is_restricted()
         && !call.view.enforcement.rules.audit_only
-        && call.caller()?.role != Role::Server;
+        && !call.caller()?.role.keeps_sockets();
     if is_held && u32::from_ne_bytes(index) > LOOPBACK { Err(Errno::PERM) } else { Ok(()) }
 }

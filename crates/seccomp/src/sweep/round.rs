@@ -90,7 +90,7 @@ impl<'a> Round<'a> {
             return Disposition::Keep;
         }
         let disposition = match descriptor.kind {
-            FileType::Socket if member.role == Role::Server => Ok(Disposition::Keep),
+            FileType::Socket if member.role.keeps_sockets() => Ok(Disposition::Keep),
             FileType::Socket => self.socket(member.owner(), task, descriptor),
             FileType::Directory => Ok(Disposition::Keep),
             _ => self.file(member, task, descriptor),

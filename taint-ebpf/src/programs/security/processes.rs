@@ -4,7 +4,7 @@ use taint_ebpf::event::action;
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::role;
 use taint_rules::Role;
-use taint_rules::processes::{Target, is_harmless_signal, judge_signal, judge_trace};
+use taint_rules::processes::{TYPING_REQUESTS, Target, is_harmless_signal, judge_signal, judge_trace};
 
 use super::inode::Inode;
 use super::path::Entry;
@@ -51,10 +51,11 @@ impl Member {
     }
 }
 
-/// TIOCSTI and TIOCLINUX.
 #[inline(always)]
 fn judge_ioctl(request: u32) -> Option<i32> {
-    matches!(request, 0x5412 | 0x541c)
+    TYPING_REQUESTS
+        .into_iter()
+        .any(|typing| typing == request)
         .then(Member::guarded)?
         .map(|member| member.refuse(action::TYPE_INTO_TERMINAL))
 }
