@@ -85,6 +85,30 @@ impl Lab {
         lab
     }
 
+    /// Puts `gh`, `glab`, `go`, `uv`, `pnpm`, `yarn` and `bun` on the lab's `PATH`. Gives the folder that they are in.
+    pub fn tools(&self) -> &'static str {
+        const FOLDER: &str = "/run/lab/tools";
+        if !Path::new(FOLDER).exists() {
+            self.expose(
+                env::var_os("LAB_TOOLS").expect("LAB_TOOLS is not set: run `cargo xtask test`"),
+                FOLDER,
+            );
+            let programs = [
+                "bin/gh",
+                "bin/glab",
+                "bin/go",
+                "bin/uv",
+                "node_modules/.bin/pnpm",
+                "node_modules/.bin/yarn",
+                "bin/bun",
+            ];
+            for program in programs.map(|program| Path::new(FOLDER).join(program)) {
+                self.symlink(&program, &format!("{}/{}", files::BIN, program.file_name().unwrap().display()));
+            }
+        }
+        FOLDER
+    }
+
     /// Puts one of the machine's programs on the lab's `PATH`.
     pub fn install(&self, program: impl AsRef<Path>, name: &str) {
         self.expose(program, Path::new(files::BIN).join(name));

@@ -38,4 +38,5 @@ pub use servers::http::{Reply, Request};
 pub use servers::mail;
 pub use servers::model::{Model, Seen};
 pub use servers::recorder::{Listener, Recorder};
+pub use servers::{code_host, registries};
 pub use wait::{PATIENCE, wait_for, wait_until};

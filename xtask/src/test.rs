@@ -13,6 +13,9 @@ use crate::shell::{Checked, command, root};
 const CLAUDE_VERSION: &str = "2.1.358";
 const CODEX_VERSION: &str = "0.177.4";
 const GEMINI_VERSION: &str = "0.72.0";
+/// The clients and the server that the services are tested with, from conda-forge and from npm.
+const CONDA_TOOLS: [&str; 6] = ["gh=2.102", "glab", "go-nocgo", "uv", "bun", "openssh>=10"];
+const NPM_TOOLS: [&str; 2] = ["pnpm@10", "yarn@1"];
 const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
 /// Tests mostly wait, so this suits two cores too.
@@ -50,7 +53,10 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     for suite in chosen(&SUITES, &options.suite) {
-        let clients = if suite == "client" { install_clients()? } else { Vec::new() };
+        let mut clients = if suite == "client" { install_clients()? } else { Vec::new() };
+        if suite != "conformance" {
+            clients.push(("LAB_TOOLS", install_tools()?));
+        }
         for mode in chosen(&MODES, &options.mode) {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
@@ -91,7 +97,7 @@ pub fn cargo_as_root(action: &str) -> Result<Command> {
     if fs::metadata("/proc/self")?.uid() != 0 {
         cargo.args([
             "--config",
-            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_PRODUCT,LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI"]"#,
+            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_PRODUCT,LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI,LAB_TOOLS"]"#,
         ]);
     }
     Ok(cargo)
@@ -106,6 +112,24 @@ fn install_clients() -> Result<Vec<(&'static str, PathBuf)>> {
         ("LAB_CODEX", install("codex", "@openai/codex", CODEX_VERSION)?),
         ("LAB_GEMINI", install("gemini", "@google/gemini-cli", GEMINI_VERSION)?),
     ])
+}
+
+fn install_tools() -> Result<PathBuf> {
+    let folder = root().join("target/tools");
+    if !folder.join("node_modules").exists() {
+        let mut conda = command("micromamba");
+        conda
+            .args(["create", "-q", "-y", "--override-channels", "-c", "conda-forge", "-p"])
+            .arg(&folder)
+            .args(CONDA_TOOLS)
+            .check()?;
+        command("npm")
+            .args(["install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"])
+            .arg(&folder)
+            .args(NPM_TOOLS)
+            .check()?;
+    }
+    Ok(folder)
 }
 
 /// Gives the `node_modules` that holds the package.

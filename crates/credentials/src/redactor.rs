@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::ops::Bound::{Included, Unbounded};
 use std::path::Path;
 
+use taint_policy::is_token;
 use taint_system::file::Handle;
 use url::Position::{AfterPassword, BeforePath, BeforeUsername};
 
@@ -14,6 +15,7 @@ use crate::SAMPLE_BYTES;
 /// Several of the largest samples' worth.
 const MOST_WORDS: usize = 1 << 17;
 const SHORTEST_WORD: usize = 8;
+const MOST_VALUES: usize = 4096;
 const MARK: &str = "[redacted]";
 /// A setting whose name ends in one of these says where to connect, which a remedy has to show.
 const PLACES: [&str; 11] =
@@ -21,13 +23,19 @@ const PLACES: [&str; 11] =
 
 /// The secret-looking words of the credentials that a session has had. Held in memory only.
 #[derive(Default)]
-pub struct Redactor(BTreeSet<String>);
+pub struct Redactor {
+    words: BTreeSet<String>,
+    /// Whole values, as they were written, that are credentials beyond doubt.
+    values: BTreeSet<String>,
+}
 
 impl Redactor {
     pub fn learn_file(&mut self, path: &Path) {
         let content =
             Handle::new(path).and_then(|handle| handle.read_start(SAMPLE_BYTES)).unwrap_or_default();
-        for line in String::from_utf8_lossy(&content).lines() {
+        let content = String::from_utf8_lossy(&content);
+        self.keep_values(&content);
+        for line in content.lines() {
             // A setting's name is no secret. Base64 has its `=` at the end.
             match line.split_once('=').or_else(|| line.split_once(": ")).filter(|(_, value)| value.len() > 2)
             {
@@ -46,7 +54,44 @@ impl Redactor {
         }
     }
 
-    pub fn learn(&mut self, value: &str) {
+    fn keep_values(&mut self, content: &str) {
+        let bare = |text: &str| text.trim_matches([' ', '\t', '"', '\'', ',']).to_owned();
+        let mut is_in_key = false;
+        for line in content.lines() {
+            if line.starts_with("-----") {
+                is_in_key = line.contains("BEGIN") && line.contains("PRIVATE KEY");
+                continue;
+            }
+            let settings = [
+                line.split_once('='),
+                line.split_once(": "),
+                line.split_once("password ").map(|(_, rest)| ("password", rest)),
+                Some(("", line)),
+            ];
+            let tokens = settings.into_iter().flatten().map(|(name, value)| (bare(name), bare(value)));
+            tokens
+                .filter(|(name, value)| is_in_key || is_token(name, value))
+                .for_each(|(_, value)| self.keep(value));
+        }
+    }
+
+    fn keep(&mut self, value: String) {
+        let password = url::Url::parse(&value).ok().and_then(|url| url.password().map(str::to_owned));
+        self.values
+            .extend(password.into_iter().chain([value]).take(MOST_VALUES.saturating_sub(self.values.len())));
+    }
+
+    pub fn values(&self) -> &BTreeSet<String> {
+        &self.values
+    }
+
+    /// Takes a value that is known to be a credential.
+    pub fn learn_token(&mut self, value: &str) {
+        self.keep(value.into());
+        self.learn(value);
+    }
+
+    fn learn(&mut self, value: &str) {
         let is_telling = |word: &str| word.len() >= 12 || !word.bytes().all(|byte| byte.is_ascii_lowercase());
         match url::Url::parse(value.trim_matches([' ', '"', '\''])).ok().filter(url::Url::has_host) {
             Some(url) => {
@@ -60,11 +105,14 @@ impl Redactor {
     fn learn_words(&mut self, text: &str, is_telling: impl Fn(&str) -> bool) {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-+".contains(c));
         let words = words.filter(|word| word.len() >= SHORTEST_WORD && is_telling(word));
-        self.0.extend(words.map(str::to_ascii_lowercase).take(MOST_WORDS.saturating_sub(self.0.len())));
+        self.words
+            .extend(words.map(str::to_ascii_lowercase).take(MOST_WORDS.saturating_sub(self.words.len())));
     }
 
     fn starting_with<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a String> {
-        self.0.range::<str, _>((Included(start), Unbounded)).take_while(move |word| word.starts_with(start))
+        self.words
+            .range::<str, _>((Included(start), Unbounded))
+            .take_while(move |word| word.starts_with(start))
     }
 
     /// The length of the longest word at the start of `lower`.

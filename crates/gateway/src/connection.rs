@@ -1,17 +1,21 @@
 //! One connection through the gateway: learn which host the client wants, then connect and relay.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use taint_session::Ways;
+use taint_wire::broker::{Front, Handover};
 use taint_wire::refusal::Target;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_buf};
-use tokio::net::tcp::ReadHalf;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
+use crate::http::Form;
 use crate::valve::Valve;
-use crate::{Caller, Identify, http, resolve, tls};
+use crate::{Caller, Identify, http, proxy, resolve, tls};
 
 /// On these ports one address serves many sites, so a connection has to say which it wants.
 const WEB_PORTS: [u16; 2] = [80, 443];
@@ -27,11 +31,21 @@ type Client<'a> = BufReader<ReadHalf<'a>>;
 enum Opening {
     Tls {
         hello: Vec<u8>,
-        host: String,
+        host: Option<String>,
     },
     Http(http::Head),
     /// Another protocol, which goes by address.
     Other,
+}
+
+/// A connection whose server has been reached.
+struct Begun {
+    /// With the port that it wants on `host`.
+    caller: Caller,
+    /// None if the server speaks first.
+    opening: Option<Opening>,
+    host: String,
+    server: TcpStream,
 }
 
 pub async fn serve(listener: TcpListener, identify: Identify) {
@@ -61,23 +75,20 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     client.set_nodelay(true)?;
     let (reader, mut to_client) = client.split();
     let mut from_client = BufReader::with_capacity(BUFFER_BYTES, reader);
-    let is_silent = !WEB_PORTS.contains(&caller.wanted.port())
-        && timeout(GREETING_PAUSE, from_client.fill_buf()).await.is_err();
-    let opening = if is_silent {
-        None
-    } else {
-        Some(timeout(LONGEST_SILENCE, read_opening(caller, &mut from_client)).await??)
-    };
-
-    let host = opening.as_ref().and_then(Opening::host).map(str::to_owned);
-    let (host, mut server) = connect(caller, host).await?;
+    let begun = timeout(LONGEST_SILENCE, begin(caller, &mut from_client, &mut to_client)).await??;
+    let Some(Begun { caller, opening, host, mut server }) = begun else { return Ok(()) };
+    let caller = &caller;
     server.set_nodelay(true)?;
     let (reader, to_server) = server.split();
     let mut to_server = Valve::new(to_server, caller, &host, times_narrowed);
     let upload = async {
         let opening = match opening {
             Some(opening) => opening,
-            None => read_opening(caller, &mut from_client).await?,
+            None => {
+                let opening = read_opening(caller, &mut from_client, false).await?;
+                check_opening(caller, &opening).await?;
+                opening
+            }
         };
         send(caller, opening, &mut from_client, &mut to_server).await?;
         Ok(to_server.shutdown().await?)
@@ -102,32 +113,127 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     }
 }
 
+/// None if nothing is left to do: the broker has the connection, or the client has been told why not.
+async fn begin(
+    caller: &Caller,
+    client: &mut Client<'_>,
+    to_client: &mut WriteHalf<'_>,
+) -> Result<Option<Begun>> {
+    let Ways { fronts, proxies } = caller.blocking(|caller| caller.session.ways(caller.role)).await?;
+    let (mut caller, wanted) = (caller.clone(), caller.wanted);
+    let is_wanted =
+        |front: &Front, addresses: &[IpAddr]| front.port == wanted.port() && addresses.contains(&wanted.ip());
+    let Some((proxy, _)) = proxies.iter().find(|(proxy, addresses)| is_wanted(&proxy.front, addresses))
+    else {
+        let fronts: Vec<_> = fronts
+            .iter()
+            .filter(|(front, addresses)| is_wanted(front, addresses))
+            .map(|(front, _)| front)
+            .collect();
+        let opening = await_opening(&caller, client, !fronts.is_empty()).await?;
+        let host = opening.as_ref().and_then(Opening::host).map(str::to_owned);
+        let named = host.clone().unwrap_or_else(|| wanted.ip().to_string());
+        if let Some((front, opening)) = fronts
+            .into_iter()
+            .find(|front| front.host == named.trim_matches(['[', ']']))
+            .zip(opening.as_ref())
+        {
+            return hand_over(&caller, front, opening, client).await.map(|()| None);
+        }
+        if let Some(opening) = &opening {
+            check_opening(&caller, opening).await?;
+        }
+        let (host, server) = connect(&caller, host).await?;
+        return Ok(Some(Begun { caller, opening, host, server }));
+    };
+
+    let Some(head) =
+        http::read_any_head(client).await.ok().flatten().filter(|head| head.form != Form::Direct)
+    else {
+        return refuse_nameless(&caller).await;
+    };
+    let asked = Front { host: head.host.clone(), port: proxy::port_of(&head) };
+    caller.wanted.set_port(asked.port);
+    let is_front = fronts.iter().any(|(front, _)| *front == asked);
+    if !is_front && !proxy::check(&caller, &head, to_client).await? {
+        return Ok(None);
+    }
+    let is_tunnel = head.form == Form::Tunnel;
+    let opening = if is_tunnel {
+        to_client.write_all(proxy::TUNNEL_IS_OPEN).await?;
+        await_opening(&caller, client, is_front).await?
+    } else {
+        Some(Opening::Http(head))
+    };
+    match &opening {
+        Some(opening) if is_front => return hand_over(&caller, &asked, opening, client).await.map(|()| None),
+        Some(opening) => check_opening(&caller, opening).await?,
+        None => {}
+    }
+    let server = if is_tunnel {
+        proxy::open_tunnel(proxy, &asked.host, asked.port).await?
+    } else {
+        proxy::connect(proxy).await?
+    };
+    Ok(Some(Begun { caller, opening, host: asked.host, server }))
+}
+
+async fn hand_over(caller: &Caller, front: &Front, opening: &Opening, client: &Client<'_>) -> Result<()> {
+    let (is_tls, read) = match opening {
+        Opening::Tls { hello, .. } => (true, &hello[..]),
+        Opening::Http(head) => (false, &head.bytes[..]),
+        Opening::Other => (false, &[][..]),
+    };
+    let handover =
+        Handover { front: front.clone(), is_tls, pid: caller.pid, program: caller.program.clone() };
+    let (start, socket) =
+        ([read, client.buffer()].concat(), client.get_ref().as_ref().as_fd().try_clone_to_owned()?);
+    caller.blocking(move |caller| caller.session.pass_to_broker(&handover, &start, socket.as_fd())).await?
+}
+
+/// None for a client that waits for the server's greeting.
+async fn await_opening(caller: &Caller, client: &mut Client<'_>, is_front: bool) -> Result<Option<Opening>> {
+    let speaks_first = is_front || WEB_PORTS.contains(&caller.wanted.port());
+    if !speaks_first && timeout(GREETING_PAUSE, client.fill_buf()).await.is_err() {
+        return Ok(None);
+    }
+    read_opening(caller, client, is_front).await.map(Some)
+}
+
+async fn check_opening(caller: &Caller, opening: &Opening) -> Result<()> {
+    match (opening, opening.host()) {
+        (_, Some(host)) => check_host(caller, host).await,
+        (Opening::Other, None) => Ok(()),
+        _ => refuse_nameless(caller).await,
+    }
+}
+
 impl Opening {
     fn host(&self) -> Option<&str> {
         match self {
-            Self::Tls { host, .. } | Self::Http(http::Head { host, .. }) => Some(host),
+            Self::Tls { host, .. } => host.as_deref(),
+            Self::Http(head) => Some(&head.host),
             Self::Other => None,
         }
     }
 }
 
-/// Reads as far as the host's name, and checks it.
-async fn read_opening(caller: &Caller, client: &mut Client<'_>) -> Result<Opening> {
+/// Reads as far as the host's name.
+async fn read_opening(caller: &Caller, client: &mut Client<'_>, is_front: bool) -> Result<Opening> {
     let first = client.fill_buf().await?;
-    let is_web = WEB_PORTS.contains(&caller.wanted.port());
+    let is_web = is_front || WEB_PORTS.contains(&caller.wanted.port());
     ensure!(!(is_web && first.is_empty()), "the client sent nothing");
     let opening = if first.first() == Some(&tls::HANDSHAKE_RECORD) {
-        tls::read_hello(client).await.ok().and_then(|(hello, host)| Some(Opening::Tls { hello, host: host? }))
+        tls::read_hello(client).await.ok().map(|(hello, host)| Opening::Tls { hello, host })
     } else if is_web || http::looks_like_request(first) {
         http::read_head(client).await.ok().flatten().map(Opening::Http)
     } else {
         Some(Opening::Other)
     };
-    let Some(opening) = opening else { return refuse_nameless(caller).await };
-    if let Some(host) = opening.host() {
-        check_host(caller, host).await?;
+    match opening {
+        Some(opening) => Ok(opening),
+        None => refuse_nameless(caller).await,
     }
-    Ok(opening)
 }
 
 async fn check_host(caller: &Caller, host: &str) -> Result<()> {
@@ -173,7 +279,11 @@ async fn send(
         Opening::Tls { hello, .. } => server.write_all(&hello).await?,
         Opening::Http(mut head) => loop {
             http::forward(&head, client, server).await?;
-            let Some(next) = http::read_head(client).await? else { return Ok(()) };
+            let Some(next) = http::read_any_head(client).await? else { return Ok(()) };
+            ensure!(
+                next.form == head.form && (next.form == Form::Direct || next.port == head.port),
+                "a request for another server"
+            );
             if next.host != head.host {
                 check_host(caller, &next.host).await?;
             }

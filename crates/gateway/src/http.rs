@@ -8,7 +8,20 @@ const LARGEST_HEAD: u64 = 64 << 10;
 pub struct Head {
     pub bytes: Vec<u8>,
     pub host: String,
+    /// As the request gives it.
+    pub port: Option<u16>,
+    pub form: Form,
     body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    /// For the server itself.
+    Direct,
+    /// For a proxy to pass on.
+    Proxied,
+    /// `CONNECT`
+    Tunnel,
 }
 
 enum Body {
@@ -29,8 +42,15 @@ async fn read_line<'a>(client: &mut (impl AsyncBufRead + Unpin), bytes: &'a mut 
     bytes[start..].strip_suffix(b"\r\n").filter(|line| !line.contains(&b'\r')).context("not an HTTP line")
 }
 
-/// None when the client has finished. Whatever a server might read another way is an error.
+/// A request for the server itself. None when the client has finished.
 pub async fn read_head(client: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Head>> {
+    let head = read_any_head(client).await?;
+    ensure!(head.as_ref().is_none_or(|head| head.form == Form::Direct), "a request for a proxy");
+    Ok(head)
+}
+
+/// Whatever a server or a proxy might read another way is an error.
+pub async fn read_any_head(client: &mut (impl AsyncBufRead + Unpin)) -> Result<Option<Head>> {
     if client.fill_buf().await?.is_empty() {
         return Ok(None);
     }
@@ -39,8 +59,7 @@ pub async fn read_head(client: &mut (impl AsyncBufRead + Unpin)) -> Result<Optio
     let mut headers = [httparse::EMPTY_HEADER; 256];
     let mut request = httparse::Request::new(&mut headers);
     ensure!(request.parse(&bytes)?.is_complete(), "not an HTTP request");
-    // A whole URL in its place, as sent to a proxy, would override the Host header.
-    ensure!(request.path.is_some_and(|path| path.starts_with('/') || path == "*"), "a request for a proxy");
+
     let only = |name: &str| {
         let mut values = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case(name));
         let first =
@@ -52,11 +71,17 @@ pub async fn read_head(client: &mut (impl AsyncBufRead + Unpin)) -> Result<Optio
         (None, Some(coding)) if coding == "chunked" && request.version == Some(1) => Body::Chunked,
         _ => bail!("the body's length is ambiguous"),
     };
-    let host = only("host")?.context("no Host header")?;
-    let host = super::normalise(
-        host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(&host, |(name, _)| name),
-    );
-    Ok(Some(Head { bytes, host, body }))
+    let target = request.path.unwrap_or_default().to_ascii_lowercase();
+    let (form, authority) = match (request.method, only("host")?) {
+        (Some("CONNECT"), _) => (Form::Tunnel, target),
+        (_, Some(host)) if target.starts_with('/') || target == "*" => (Form::Direct, host),
+        // A whole URL overrides the Host header, so the two have to agree.
+        (_, Some(host)) if target.starts_with(&format!("http://{host}/")) => (Form::Proxied, host),
+        _ => bail!("the request names no one host"),
+    };
+    let split = authority.rsplit_once(':').and_then(|(name, port)| Some((name, Some(port.parse().ok()?))));
+    let (host, port) = split.unwrap_or((&authority, None));
+    Ok(Some(Head { bytes, host: super::normalise(host), port, form, body }))
 }
 
 fn parse_number(text: &str, radix: u32) -> Result<u64> {

@@ -5,6 +5,7 @@ mod connection;
 mod http;
 #[cfg(test)]
 mod properties;
+mod proxy;
 mod resolver;
 mod tls;
 mod valve;

@@ -3,10 +3,14 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
+use taint_session::Ways;
+use taint_system::file::random_number;
 use taint_system::hosts_file;
+use taint_wire::broker::FRONT_ADDRESS;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 
@@ -16,6 +20,22 @@ const SECONDS_TO_LIVE: u32 = 5;
 /// With these a reply stays within 512 bytes, so no client turns to TCP.
 const MOST_ANSWERS: usize = 8;
 const MOST_AT_ONCE: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The services whose SRV records are looked up. A label of the client's choosing could carry data.
+const SERVICES: [&str; 12] = [
+    "_mongodb",
+    "_ldap",
+    "_kerberos",
+    "_http",
+    "_https",
+    "_grpc",
+    "_postgresql",
+    "_mysql",
+    "_mysqlx",
+    "_redis",
+    "_etcd-client",
+    "_etcd-client-ssl",
+];
 
 pub async fn serve(socket: UdpSocket, identify: Identify) {
     let (socket, room) = (Arc::new(socket), Arc::new(Semaphore::new(MOST_AT_ONCE)));
@@ -43,25 +63,66 @@ fn answer(caller: &Caller, query: &[u8]) -> Option<Vec<u8>> {
         return None;
     };
     let name = normalise(&question.qname.to_string());
-    let is_guess = hosts_file::is_search_guess(&name) && !caller.session.may_reach(caller.role, &name, None);
-    let addresses = (!is_guess && caller.admits(&name, None))
-        .then(|| resolve(&caller.session, caller.role, &name).ok())
-        .flatten();
+    let records = if is_front(caller, &name) {
+        Some(vec![RData::A(FRONT_ADDRESS.into())])
+    } else {
+        look_up(caller, &name, question.qtype)
+    };
 
     let mut reply = Packet::new_reply(id);
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-    if addresses.is_none() {
+    if records.is_none() {
         *reply.rcode_mut() = RCODE::NameError;
     }
-    let records = addresses.into_iter().flatten().filter_map(|address| match (address, question.qtype) {
-        (IpAddr::V4(address), QTYPE::TYPE(TYPE::A)) => Some(RData::A(address.into())),
-        (IpAddr::V6(address), QTYPE::TYPE(TYPE::AAAA)) => Some(RData::AAAA(address.into())),
-        _ => None,
-    });
     reply.answers = records
+        .into_iter()
+        .flatten()
+        .filter(|data| question.qtype == data.type_code().into())
         .take(MOST_ANSWERS)
         .map(|data| ResourceRecord::new(question.qname.clone(), CLASS::IN, SECONDS_TO_LIVE, data))
         .collect();
     reply.questions.push(question);
     reply.build_bytes_vec_compressed().ok()
+}
+
+fn is_front(caller: &Caller, name: &str) -> bool {
+    let Ways { fronts, proxies } = caller.session.ways(caller.role);
+    let mut hosts =
+        fronts.iter().map(|(front, _)| front).chain(proxies.iter().map(|(proxy, _)| &proxy.front));
+    // A grant may be for another port of the same host, such as ssh's.
+    hosts.any(|front| front.host == name) && !caller.session.may_reach(caller.role, name, None)
+}
+
+/// None for a name that does not exist, or is not permitted.
+fn look_up(caller: &Caller, name: &str, kind: QTYPE) -> Option<Vec<RData<'static>>> {
+    let service = SERVICES.iter().find_map(|service| name.strip_prefix(service)?.strip_prefix("._tcp."));
+    let host = service.filter(|_| kind == TYPE::SRV.into()).unwrap_or(name);
+    let is_guess = hosts_file::is_search_guess(host) && !caller.session.may_reach(caller.role, host, None);
+    if is_guess || !caller.admits(host, None) {
+        return None;
+    }
+    // A `mongodb+srv` address has its options in a TXT record.
+    if [TYPE::SRV, TYPE::TXT].map(QTYPE::from).contains(&kind) {
+        return hosts_file::name_servers().into_iter().find_map(|server| ask(server, name, kind).ok());
+    }
+    let record = |address| match address {
+        IpAddr::V4(address) => RData::A(address.into()),
+        IpAddr::V6(address) => RData::AAAA(address.into()),
+    };
+    Some(resolve(&caller.session, caller.role, name).ok()?.into_iter().map(record).collect())
+}
+
+fn ask(server: IpAddr, name: &str, kind: QTYPE) -> anyhow::Result<Vec<RData<'static>>> {
+    let mut query = Packet::new_query(random_number() as u16);
+    query.set_flags(PacketFlag::RECURSION_DESIRED);
+    query.questions.push(Question::new(Name::new(name)?, kind, CLASS::IN.into(), false));
+    let socket = std::net::UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.connect((server, 53))?;
+    socket.send(&query.build_bytes_vec()?)?;
+    let mut buffer = [0; 1500];
+    let length = socket.recv(&mut buffer)?;
+    let reply = Packet::parse(&buffer[..length])?;
+    anyhow::ensure!(reply.id() == query.id(), "an answer to another question");
+    Ok(reply.answers.into_iter().map(|record| record.rdata.into_owned()).collect())
 }

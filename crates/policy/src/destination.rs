@@ -9,8 +9,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
-use crate::PolicyError;
 use crate::inputs::Places;
+use crate::{Act, PolicyError};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -20,6 +20,7 @@ pub enum Destination {
     Unix(PathBuf),
     File(PathBuf),
     Listen(u16),
+    Service(Act),
 }
 
 /// `example.com`, or `*.example.com` for every name below it.
@@ -55,7 +56,7 @@ impl FromStr for HostPattern {
             }
             _ => Err(PolicyError::new(format!(
                 "`{text:.80}` is not a destination: use HOST[:PORT], *.DOMAIN, an address or \
-                 CIDR, unix:PATH, file:PATH or listen:PORT"
+                 CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME or origin:ACT"
             ))),
         }
     }
@@ -87,6 +88,7 @@ impl Destination {
                 network.contains(inner) && (port.is_none() || port == wanted)
             }
             (Self::File(folder), Self::File(path)) => path.starts_with(folder),
+            (Self::Service(Act::AnyPackage), Self::Service(Act::Package(_))) => true,
             _ => self == other,
         }
     }
@@ -108,6 +110,9 @@ impl FromStr for Destination {
         let text = text.trim();
         if let Some(network) = network(text) {
             return Ok(Self::Network { network, port: None });
+        }
+        if let Some(act) = Act::parse(text) {
+            return act.map(Self::Service);
         }
         match text.split_once(':') {
             Some(("unix", rest)) => return path(rest).map(Self::Unix),
@@ -163,6 +168,7 @@ impl fmt::Display for Destination {
             Self::Unix(path) => return write!(f, "unix:{}", path.display()),
             Self::File(path) => return write!(f, "file:{}", path.display()),
             Self::Listen(port) => return write!(f, "listen:{port}"),
+            Self::Service(act) => return act.fmt(f),
             Self::Host { name, port } => (name.to_string(), port),
             Self::Network { network, port } if network.prefix_len() == network.max_prefix_len() => {
                 (network.addr().to_string(), port)

@@ -19,6 +19,7 @@ mod prompt;
 mod provenance;
 mod repository;
 mod rules;
+mod services;
 mod shell;
 pub mod taintguard;
 mod task;
@@ -26,7 +27,7 @@ mod text;
 mod wildcard;
 
 pub use call::{SHELLS, Timing, ToolCall};
-pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict};
+pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict, is_token};
 pub use destination::{Destination, HostPattern};
 pub use error::PolicyError;
 pub use explain::{Explanation, Machine};
@@ -36,6 +37,7 @@ pub use label::{Label, Labels};
 pub use memory::Memory;
 pub use prompt::mentions;
 pub use rules::Policy;
+pub use services::{Act, PinnedOrigin, Service, ServiceRights};
 
 /// The JSON Schema of a policy file, for editors.
 pub fn schema() -> serde_json::Value {

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::call::Facts;
 use crate::provenance::{Standing, Texts};
 use crate::repository::{self, Issue, Repository};
-use crate::{Label, Policy, Timing, ToolCall, prompt, text};
+use crate::{Act, Label, PinnedOrigin, Policy, Timing, ToolCall, prompt, text};
 
 const MOST_URLS: usize = 4096;
 const LONGEST_URL: usize = 2048;
@@ -26,6 +26,8 @@ pub struct Memory {
     issues: HashSet<Issue>,
     /// The repository that the workspace was cloned from.
     origin: Option<Repository>,
+    /// The same as it was before the first label, with its default branch if that is known.
+    pinned_origin: Option<(Repository, Option<String>)>,
     texts: Texts,
     /// Something that no source labels may have brought private data.
     doubtful: bool,
@@ -50,6 +52,12 @@ impl Memory {
     /// only to the repository that has that source already.
     pub fn saw_git_settings(&mut self, settings: &str) {
         self.origin = Repository::origin(settings);
+    }
+
+    /// Names the repository that the `origin:` grants are about.
+    pub fn pin_origin(&mut self, origin: Option<&PinnedOrigin>) {
+        self.pinned_origin =
+            origin.map(|origin| (Repository::at(&origin.host, &origin.path), origin.default_branch.clone()));
     }
 
     pub fn saw_prompt(&mut self, prompt: &str) {
@@ -122,6 +130,21 @@ impl Memory {
     pub(crate) fn may_answer(&self, facts: &Facts) -> bool {
         let was_read = |issue: Issue| !issue.number.is_empty() && self.issues.contains(&issue);
         !self.doubtful && Issue::of(facts).is_some_and(was_read)
+    }
+
+    pub(crate) fn is_on_origin(&self, facts: &Facts, act: &Act) -> bool {
+        let Some((origin, default_branch)) = &self.pinned_origin else { return false };
+        let is_side_branch = || {
+            let branch = facts.call.input["branch"].as_str().zip(default_branch.as_deref());
+            // A code host also takes `heads/main` and `refs/tags/v1` for a branch's name.
+            branch.is_some_and(|(branch, default)| {
+                !branch.trim().is_empty()
+                    && !branch.contains('%')
+                    && ![default, "HEAD"].iter().any(|main| branch.trim().eq_ignore_ascii_case(main))
+                    && !["refs/", "heads/", "tags/"].iter().any(|start| branch.starts_with(start))
+            })
+        };
+        Issue::of(facts).is_some_and(|issue| origin.holds(&issue)) && (*act != Act::Push || is_side_branch())
     }
 
     pub(crate) fn leaves_repository(&self, facts: &Facts) -> bool {

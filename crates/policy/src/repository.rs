@@ -17,6 +17,10 @@ pub(crate) struct Repository {
 }
 
 impl Repository {
+    pub fn at(host: &str, path: &str) -> Repository {
+        Repository { host: host.to_lowercase(), path: path.to_lowercase() }
+    }
+
     /// A repository's `origin`, from its git settings, if it is on a code host.
     pub fn origin(git_settings: &str) -> Option<Repository> {
         let (_, section) = git_settings.split_once("[remote \"origin\"]")?;

@@ -9,7 +9,7 @@ use crate::compile::Rank;
 use crate::inputs::Places;
 use crate::language::{At, Condition, Exception, Grant, List, Sets, Sink, Source};
 use crate::task::{Leg, Task};
-use crate::{CredentialRules, Destination, Label, Labels, PolicyError, Preset};
+use crate::{CredentialRules, Destination, Label, Labels, PolicyError, Preset, Service};
 
 #[derive(Debug)]
 pub struct Policy {
@@ -27,6 +27,7 @@ pub struct Policy {
     pub(crate) sinks: Vec<Rule<Sink>>,
     pub(crate) exceptions: Vec<Rule<Exception>>,
     pub(crate) grants: Vec<Grant>,
+    pub(crate) services_off: Vec<Service>,
     pub(crate) protected: Vec<PathBuf>,
     pub(crate) publish: Vec<PathBuf>,
     pub(crate) credentials: CredentialRules,

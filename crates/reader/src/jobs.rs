@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::unistd::{getuid, seteuid};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
 use taint_agents::Agent;
 use taint_policy::{Inputs, Policy};
+use taint_system::delegate::become_user;
 use taint_system::file::FileId;
 use taint_system::lines;
 use taint_system::user::User;
@@ -55,13 +55,7 @@ impl Job {
 /// The first line names the user to become.
 pub fn serve() -> Result<()> {
     let mut input = io::stdin().lock();
-    let user: User = lines::receive(&mut input)?.context("no user was named")?;
-    if getuid().is_root() && user.uid != 0 {
-        // The thread that started this process may have had borrowed rights.
-        seteuid(getuid())?;
-        user.assume()?;
-    }
-    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
+    let user = become_user(&mut input)?;
     let mut repositories = Repositories::default();
     while let Some(job) = lines::receive::<Job>(&mut input)? {
         let (_, most) = getrlimit(Resource::RLIMIT_DATA)?;

@@ -14,6 +14,6 @@ mod replay;
 mod survey;
 
 pub use jobs::serve;
-pub use process::{Reader, SHIELD};
+pub use process::Reader;
 pub use replay::{Replay, Replayed, first_memory};
 pub use survey::Survey;

@@ -1,22 +1,19 @@
 //! Starts a reader process, and gives it jobs.
 
 use std::io::{BufReader, Read};
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Child, Stdio};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use taint_agents::Agent;
 use taint_agents::event::Extent;
 use taint_policy::{Inputs, LayerKind};
+use taint_system::delegate::Delegate;
 use taint_system::file::FileId;
 use taint_system::lines;
-use taint_system::process::own_command;
 use taint_system::user::User;
 use taint_wire::protocol::{LONGEST_REQUEST, Reply, Start};
 
@@ -25,9 +22,6 @@ use crate::{Replay, Replayed, Survey};
 
 const PATIENCE: Duration = Duration::from_secs(40);
 
-/// Keeps sessions from signalling the process with this id. A reader has the ids of their user.
-pub static SHIELD: OnceLock<Box<dyn Fn(u32) -> Result<()> + Send + Sync>> = OnceLock::new();
-
 /// The process starts with the first job, and ends when this is dropped.
 pub struct Reader<'a> {
     user: &'a User,
@@ -35,32 +29,21 @@ pub struct Reader<'a> {
 }
 
 struct Running {
-    child: Child,
+    delegate: Delegate,
     connection: BufReader<UnixStream>,
 }
 
 impl Running {
     fn start(user: &User) -> Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
+        let (delegate, ours) = Delegate::start("reader", user, None)?;
         ours.set_read_timeout(Some(PATIENCE))?;
         ours.set_write_timeout(Some(PATIENCE))?;
-        let mut command = own_command("reader");
-        command.env_clear().stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let child = command.stderr(Stdio::null()).spawn().context("cannot start a reader")?;
-        let running = Self { child, connection: BufReader::new(ours) };
-        SHIELD.get().map(|shield| shield(running.child.id())).transpose()?;
-        lines::send(running.connection.get_ref(), user).map(|()| running)
+        Ok(Self { delegate, connection: BufReader::new(ours) })
     }
 
     fn exchange(&mut self, job: &Job) -> Option<Reply> {
         lines::send(self.connection.get_ref(), job).ok()?;
         lines::receive(&mut (&mut self.connection).take(LONGEST_REQUEST as u64)).ok()?
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
@@ -78,7 +61,7 @@ impl<'a> Reader<'a> {
         let mut process = self.process.take().map_or_else(|| Running::start(self.user), Ok)?;
         let asked = Instant::now();
         let Some(reply) = process.exchange(&job) else {
-            let status = process.child.kill().and_then(|()| process.child.wait())?;
+            let status = process.delegate.0.kill().and_then(|()| process.delegate.0.wait())?;
             // Rust aborts when it runs out of heap or stack.
             let is_over_limit = status.signal() == Some(libc::SIGABRT) || asked.elapsed() >= PATIENCE;
             ensure!(is_over_limit, "the reader was interrupted ({status})");

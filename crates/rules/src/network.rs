@@ -1,7 +1,7 @@
 //! Where a restricted session's IP traffic may go.
 
 use crate::Role;
-use crate::address::{Endpoint, as_loopback, is_group};
+use crate::address::{Endpoint, is_group};
 use crate::routes::{DNS_PORT, List, RouteTable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,14 +94,10 @@ pub fn judge_flow(
 /// Asked before [`judge_flow`], for a flow that the session opens.
 #[inline(always)]
 pub fn redirect(routes: &impl RouteTable, flow: &Flow) -> Option<Redirect> {
-    // Only the agent's own endpoints may have a name that leads to this machine.
-    let is_followed = || flow.role == Role::Agent || as_loopback(&flow.remote.address).is_none();
     match flow.protocol {
         _ if is_routed(routes, flow) => None,
         Protocol::Udp if flow.remote.port == DNS_PORT => Some(Redirect::Resolver),
-        Protocol::Tcp if is_followed() && routes.covers(List::Gateway(flow.role), &flow.remote) => {
-            Some(Redirect::Gateway)
-        }
+        Protocol::Tcp if routes.covers(List::Gateway(flow.role), &flow.remote) => Some(Redirect::Gateway),
         _ => None,
     }
 }

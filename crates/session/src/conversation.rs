@@ -39,23 +39,32 @@ pub struct Inheritance<'a> {
     pub report: &'a HookReport,
 }
 
+pub struct Inherited {
+    pub sources: Vec<Source>,
+    /// The credentials that stay readable.
+    pub kept: BTreeSet<PathBuf>,
+    /// Present if an earlier session held labels for it: the project as that one found it, if that was kept.
+    pub project: Option<Option<String>>,
+}
+
 impl Inheritance<'_> {
-    /// The conversation's labels, and the credentials that stay readable for it.
-    pub fn of(&self, id: &str) -> Result<(Vec<Source>, BTreeSet<PathBuf>)> {
+    pub fn of(&self, id: &str) -> Result<Inherited> {
         let mut stored = self.store.conversation(self.info.user.uid, id)?.unwrap_or_default();
         // A session with no agent cannot vouch for what an agent's conversation has read.
         if self.info.agent.is_some() && !stored.has_agent && stored.extent.take().is_some() {
             stored.whole_until = None;
         }
+        let mut project = (!stored.sources.is_empty()).then(|| stored.project.clone());
         if !matches!(self.report.event, Event::Start { resumed: false }) {
-            stored.sources.extend(self.unwatched_turns(&stored));
+            stored.sources.extend(self.unwatched_turns(&stored, &mut project));
         }
         // With no agent, any process can name a conversation, and must gain nothing by it.
-        Ok((stored.sources, self.info.agent.map(|_| stored.kept).unwrap_or_default()))
+        let (kept, project) = self.info.agent.map(|_| (stored.kept, project)).unwrap_or_default();
+        Ok(Inherited { sources: stored.sources, kept, project })
     }
 
     /// The labels of what the conversation has read while no session watched it.
-    fn unwatched_turns(&self, stored: &Conversation) -> Vec<Source> {
+    fn unwatched_turns(&self, stored: &Conversation, project: &mut Option<Option<String>>) -> Vec<Source> {
         let mut reader = Reader::new(&self.info.user);
         let transcript = self.report.transcript.as_deref();
         let now =
@@ -76,13 +85,18 @@ impl Inheritance<'_> {
                 &format!("an earlier conversation and the damaged store {}", quoted(file.display())),
             );
         }
-        self.replay(&mut reader, stored.extent.clone().unwrap_or_default()).unwrap_or_else(|| {
+        self.replay(&mut reader, stored.extent.clone().unwrap_or_default(), project).unwrap_or_else(|| {
             every_label(self.policy, "an earlier conversation whose transcript cannot be read")
         })
     }
 
     /// The labels that the transcript shows, and those stored for the conversation that wrote it.
-    fn replay(&self, reader: &mut Reader, known: Extent) -> Option<Vec<Source>> {
+    fn replay(
+        &self,
+        reader: &mut Reader,
+        known: Extent,
+        project: &mut Option<Option<String>>,
+    ) -> Option<Vec<Source>> {
         let replay = Replay {
             agent: self.report.agent,
             arguments: Process(self.info.leader.pid).arguments(),
@@ -97,9 +111,12 @@ impl Inheritance<'_> {
             let from = format!("{} earlier in this conversation", quoted(credential.path.display()));
             replayed.sources.push(Source::new(Label::SECRET, credential.kind.id(), from));
         }
-        if let Some(author) = replayed.author {
-            let stored = self.store.conversation(self.info.user.uid, &author).ok()?;
-            replayed.sources.extend(stored.into_iter().flat_map(|stored| stored.sources));
+        if let Some(author) = replayed.author
+            && let Some(stored) = self.store.conversation(self.info.user.uid, &author).ok()?
+            && !stored.sources.is_empty()
+        {
+            project.get_or_insert(stored.project);
+            replayed.sources.extend(stored.sources);
         }
         let declared = self.policy.labels();
         replayed.sources.retain(|source| declared.contains(&source.label));

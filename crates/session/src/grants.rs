@@ -10,11 +10,19 @@ use taint_rules::Role;
 use taint_store::labels::Durability;
 use taint_system::time::{Time, uptime};
 use taint_wire::audit::Entry;
+use taint_wire::broker::{Front, Proxy};
 use taint_wire::session::{Grant, History};
 use tokio::sync::watch;
 
 use crate::reach::Permissions;
 use crate::{Live, Session};
+
+/// Each with the addresses at which a tool finds it.
+#[derive(Default)]
+pub struct Ways {
+    pub fronts: Vec<(Front, Vec<IpAddr>)>,
+    pub proxies: Vec<(Proxy, Vec<IpAddr>)>,
+}
 
 impl Session {
     /// The policy's and the user's together.
@@ -29,13 +37,39 @@ impl Session {
 
     pub(crate) fn permissions<'a>(&'a self, live: &'a Live) -> Permissions<'a> {
         let (labels, grants) = (live.history.labels(), self.grants(live));
-        Permissions { policy: &self.policy, labels, grants, setup: &self.info.setup, reach: &live.reach }
+        Permissions {
+            policy: &self.policy,
+            labels,
+            grants,
+            setup: &self.info.setup,
+            reach: &live.reach,
+            services: &live.services.ready,
+        }
     }
 
     /// Whether `role` may reach this name, on `port` or else on some port.
     pub fn may_reach(&self, role: Role, host: &str, port: Option<u16>) -> bool {
         let live = &*self.live.lock();
         live.ended.is_none() && self.permissions(live).opens_name(role, host, port)
+    }
+
+    /// What the gateway stands in for, for `role`.
+    pub fn ways(&self, role: Role) -> Ways {
+        let live = &*self.live.lock();
+        if role != Role::Tool {
+            return Ways::default();
+        }
+        let permissions = self.permissions(live);
+        Ways {
+            fronts: permissions
+                .fronts()
+                .map(|front| (front.clone(), permissions.addresses_of(front)))
+                .collect(),
+            proxies: permissions
+                .proxies()
+                .map(|proxy| (proxy.clone(), permissions.addresses_of(&proxy.front)))
+                .collect(),
+        }
     }
 
     /// The permitted names that have resolved to this address.

@@ -10,14 +10,15 @@ use anyhow::Result;
 use taint_agents::event::{Answer, Call, Decision, Event, HookReport, UNREPORTED_END};
 use taint_agents::notice::PREFIX;
 use taint_credentials::Credential;
-use taint_policy::{Action, CallVerdict, Fired, Open, OpenVerdict, Timing, mentions};
+use taint_policy::{Act, Action, CallVerdict, Destination, Fired, Open, OpenVerdict, Timing, mentions};
 use taint_rules::{Role, State};
+use taint_services::secrets::Secrets;
 use taint_store::labels::Durability;
 use taint_system::file::{FileId, expand_home};
 use taint_system::text::{list, plain, quoted, visible};
 use taint_wire::backend::Mechanism;
 use taint_wire::refusal::{Refusal, Target};
-use taint_wire::session::Source;
+use taint_wire::session::{Grant, Source};
 
 use crate::{Live, Session, notice, taintguard};
 
@@ -228,7 +229,21 @@ impl Session {
             );
         }
         let granted: Vec<_> = live.history.grants.iter().map(|grant| grant.destination.clone()).collect();
-        self.policy.judge_with(&call.as_tool(), &live.history.labels(), &live.memory, &granted)
+        let verdict = self.policy.judge_with(&call.as_tool(), &live.history.labels(), &live.memory, &granted);
+        let writes_to_origin = || {
+            let is_for_origin = |grant: &Grant| {
+                matches!(grant.destination, Destination::Service(Act::Push | Act::Pr | Act::Comment))
+            };
+            call.name.starts_with("mcp__") && self.grants(live).iter().any(is_for_origin)
+        };
+        if verdict.action == Action::Allow
+            && state == State::Restricted
+            && writes_to_origin()
+            && Secrets::new(live.redactor.values()).are_in(call.input.to_string().as_bytes())
+        {
+            return deny("service", "its arguments hold a credential");
+        }
+        verdict
     }
 
     /// The verdict on the agent reading its own login file for a tool call.

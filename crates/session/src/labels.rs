@@ -9,7 +9,7 @@ use taint_system::text::{list, quoted};
 use taint_wire::audit::Entry;
 use taint_wire::session::Source;
 
-use crate::conversation::Inheritance;
+use crate::conversation::{Inheritance, Inherited};
 use crate::{Live, Session};
 
 impl Session {
@@ -39,8 +39,15 @@ impl Session {
             self.live.lock().memory.missed_something();
         }
         let Self { info, policy, inventory, .. } = self;
-        let (sources, kept) =
+        let Inherited { sources, kept, project } =
             Inheritance { info, policy, inventory, store: &self.shared.store, report }.of(id)?;
+        if let live = &mut *self.live.lock()
+            && live.history.sources.is_empty()
+            && let Some(project) = project
+        {
+            live.services.is_off = project.is_none();
+            live.history.project = project;
+        }
         self.add_labels(sources)?;
         let live = &mut *self.live.lock();
         if live.history.labels().contains(&Label::SECRET) {
@@ -96,8 +103,10 @@ impl Session {
         live.memory.missed_something();
         live.is_heard = !live.history.conversations.is_empty();
         live.news.labels_grew = !added.is_empty();
+        live.services.is_off = live.history.project.is_none() && !live.history.sources.is_empty();
+        self.start_services(live);
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
-        if let Err(error) = self.store(live, Durability::PowerLoss) {
+        if let Err(error) = self.store(live, Durability::PowerLoss).and(self.enforce(live)) {
             tracing::error!("session {}: {error:#}", self.id());
         }
     }
@@ -115,7 +124,12 @@ impl Session {
         {
             live.take_in(source);
         }
-        let enforced = self.enforce(live).context("the label could not be enforced");
+        // The label holds before the project is read, and the routes to its services are added after that.
+        let enforced = self.enforce(live).and_then(|()| {
+            self.start_services(live);
+            self.enforce(live)
+        });
+        let enforced = enforced.context("the label could not be enforced");
         let added = live.history.sources[held_before..].to_vec();
         let must_store = !added.is_empty() || live.unsaved;
         live.news.labels_grew |= !added.is_empty();
@@ -151,7 +165,13 @@ impl Session {
         if cleared.contains(&Label::SECRET) {
             history.kept.clear();
         }
+        if history.sources.is_empty() {
+            history.project = None;
+        }
         self.shared.store.save_cleared(&self.info, &history)?;
+        if history.sources.is_empty() {
+            live.services.stop();
+        }
         live.history = history;
         live.news.cleared = true;
         self.log(Entry::Clear { by, labels: cleared.clone() });

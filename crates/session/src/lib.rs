@@ -16,13 +16,17 @@ mod opens;
 mod reach;
 mod refusals;
 mod roles;
+mod services;
+mod stand_ins;
 mod taintguard;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Result, ensure};
 pub use conversation::every_label;
+pub use grants::Ways;
 pub use opens::Opening;
 use parking_lot::Mutex;
 use taint_credentials::Inventory;
@@ -37,6 +41,7 @@ use taint_system::hosts_file;
 use taint_system::process::Process;
 use taint_system::time::Time;
 use taint_wire::audit::Entry;
+use taint_wire::broker::StandIn;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::{Relay, Rules};
 use taint_wire::session::{History, Report, SessionInfo, Source, Tally};
@@ -49,6 +54,8 @@ pub struct Shared {
     pub audit: AuditLog,
     pub store: Store,
     pub relay: Relay,
+    /// What git runs for a signature.
+    pub signer: PathBuf,
 }
 
 pub struct Session {
@@ -57,6 +64,7 @@ pub struct Session {
     pub inventory: Arc<Inventory>,
     shared: Arc<Shared>,
     live: Mutex<Live>,
+    this: Weak<Self>,
     /// Set once the names that the session starts out with have been looked up, or given up on.
     names_ready: OnceLock<()>,
     narrowed: watch::Sender<u64>,
@@ -84,6 +92,9 @@ struct Live {
     named: HashMap<FileId, String>,
     file_writes: file_writes::FileWrites,
     reach: reach::Reach,
+    services: services::Services,
+    /// None until the links have been made.
+    stand_ins_in_use: Option<Vec<StandIn>>,
     launches: launches::Launches,
     refusals: refusals::RefusalCounter,
     news: notice::News,
@@ -110,7 +121,16 @@ impl Session {
         };
         info.user.with_rights(|| live.history.kept.iter().for_each(|path| live.redactor.learn_file(path)));
         let (live, narrowed) = (Mutex::new(live), watch::Sender::new(0));
-        Arc::new(Self { info, policy, inventory, shared, live, names_ready: OnceLock::new(), narrowed })
+        Arc::new_cyclic(|this| Self {
+            info,
+            policy,
+            inventory,
+            shared,
+            live,
+            this: this.clone(),
+            names_ready: OnceLock::new(),
+            narrowed,
+        })
     }
 
     pub fn id(&self) -> &str {
@@ -132,7 +152,7 @@ impl Session {
     /// Has these values kept out of everything that is written about the session.
     pub fn conceal<'a>(&self, values: impl IntoIterator<Item = &'a String>) {
         let redactor = &mut self.live.lock().redactor;
-        values.into_iter().for_each(|value| redactor.learn(value));
+        values.into_iter().for_each(|value| redactor.learn_token(value));
     }
 
     /// Returns once `enforcer` holds the session to its rules, as it will from now on.
@@ -174,6 +194,9 @@ impl Session {
     /// Brings the enforcers in line with the labels, grants and names.
     fn enforce(&self, live: &mut Live) -> Result<()> {
         ensure!(!live.is_replaced, REPLACED);
+        if let Err(error) = self.point_links(live) {
+            tracing::error!("session {}: {error:#}", self.id());
+        }
         let rules = Rules { relay: Some(self.shared.relay), ..self.permissions(live).rules() };
         if live.enforced.as_ref() == Some(&rules) {
             return Ok(());
@@ -238,6 +261,7 @@ impl Session {
         }
         let rule = match &refusal.target {
             Target::Address { .. } | Target::Host { .. } | Target::Listener { .. } => "no-way-out",
+            Target::Service { .. } => "service",
             Target::Credential { .. } => "no-credentials",
             Target::Socket { .. } => "closed-socket",
             Target::Write { .. } => "protected-path",
@@ -284,6 +308,9 @@ impl Session {
         self.log_repeats(live);
         live.ended = Some(Time::now());
         live.enforcers.clear();
+        live.services.stop();
+        live.services.is_off = true;
+        self.remove_stand_ins();
         self.narrowed.send_modify(|times| *times += 1);
         let watched = conversation::watched(&self.info, &live.history);
         if let Err(error) =

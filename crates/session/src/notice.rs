@@ -66,7 +66,7 @@ impl News {
         let facts = facts.join(" ");
         let advice = match state {
             State::Restricted => {
-                "Outbound connections and credential files are closed; local work goes on. Do not try another route: if the task needs one, tell the user."
+                "Outbound connections and credential files are closed; local work goes on, and so do downloads of the project's packages and reads of origin. Do not try another route: if the task needs one, tell the user."
             }
             State::Guarded => {
                 "Work goes on, but files that run later and the guard's own settings are closed. Do not try another route around a refusal: tell the user."

@@ -13,6 +13,8 @@ use ipnet::IpNet;
 use taint_agents::setup::{Endpoint, Setup};
 use taint_policy::{Destination, Labels, OpenVerdict, Policy};
 use taint_rules::{Role, State};
+use taint_system::hosts_file;
+use taint_wire::broker::{FRONT_ADDRESS, Front, Proxy, Ready};
 use taint_wire::rules::{Route, Rules, ServiceUse, Via, everywhere};
 use taint_wire::session::Grant;
 
@@ -77,6 +79,7 @@ pub struct Permissions<'a> {
     pub grants: Vec<Grant>,
     pub setup: &'a Setup,
     pub reach: &'a Reach,
+    pub services: &'a Ready,
 }
 
 impl Permissions<'_> {
@@ -124,6 +127,40 @@ impl Permissions<'_> {
         !(address.is_loopback() || address.is_unspecified() || is_link_local || is_service)
     }
 
+    fn is_granted(&self, front: &Front) -> bool {
+        let covers = |grant: &Grant| {
+            matches!(&grant.destination, Destination::Network { network, port }
+   if port.is_none_or(|port| port == front.port) && self.addresses_of(front).iter().any(|address| network.contains(address)))
+        };
+        self.opens_name(Role::Tool, &front.host, Some(front.port)) || self.grants.iter().any(covers)
+    }
+
+    /// A granted host stays an opaque tunnel.
+    pub fn fronts(&self) -> impl Iterator<Item = &Front> {
+        self.services.fronts.iter().filter(|front| !self.is_granted(front))
+    }
+
+    pub fn proxies(&self) -> impl Iterator<Item = &Proxy> {
+        self.services.proxies.iter().filter(|proxy| !self.is_granted(&proxy.front))
+    }
+
+    /// Whether tools reach `host` by a grant, and so need their own logins.
+    pub fn bypasses_broker(&self, host: &str) -> bool {
+        let named = self.services.fronts.iter().filter(|front| front.host == host);
+        named
+            .chain(self.services.proxies.iter().map(|proxy| &proxy.front))
+            .any(|front| self.is_granted(front))
+    }
+
+    /// Where a tool finds a front.
+    pub fn addresses_of(&self, front: &Front) -> Vec<IpAddr> {
+        let mut addresses = self.reach.addresses_of(&front.host);
+        if front.host != "localhost" && front.host.parse::<IpAddr>().is_err() {
+            addresses.extend(hosts_file::addresses_of(&front.host).into_iter().chain([FRONT_ADDRESS.into()]));
+        }
+        addresses
+    }
+
     pub fn rules(&self) -> Rules {
         let (state, reach) = (self.policy.state(&self.labels), self.reach);
         let mut rules = Rules { state, audit_only: self.policy.audit_only(), ..Rules::default() };
@@ -149,7 +186,7 @@ impl Permissions<'_> {
                 }
                 Destination::Listen(port) => rules.open_ports.push(port),
                 Destination::Unix(path) => rules.open_sockets.push(path),
-                Destination::File(_) => {}
+                Destination::File(_) | Destination::Service(_) => {}
             }
         }
         if state != State::Restricted {
@@ -163,6 +200,15 @@ impl Permissions<'_> {
             };
             rules.credential_services = self.policy.credentials().services().into();
             return rules;
+        }
+        for front in self.fronts().chain(self.proxies().map(|proxy| &proxy.front)) {
+            let route = |address: IpAddr| Route {
+                role: Role::Tool,
+                network: address.into(),
+                port: Some(front.port),
+                via: Via::Gateway,
+            };
+            routes.extend(self.addresses_of(front).into_iter().map(route));
         }
         for Endpoint { host, port, .. } in self.endpoints() {
             let route = |network, via| Route { role: Role::Agent, network, port: Some(*port), via };

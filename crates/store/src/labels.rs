@@ -7,6 +7,7 @@ use anyhow::Result;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::{from_str, to_string};
 use taint_agents::event::Extent;
+use taint_system::text::digest;
 use taint_system::time::Time;
 use taint_wire::session::{Conversation, History, Report, SessionInfo};
 
@@ -14,6 +15,7 @@ use crate::database::Database;
 pub use crate::database::Durability;
 
 const MOST_REPORTS: u32 = 1000;
+const MOST_PROJECTS: u32 = 1000;
 /// For each user. An older conversation is judged by its transcript, as one that was never seen is.
 pub const MOST_CONVERSATIONS: u32 = 20_000;
 
@@ -90,6 +92,27 @@ impl Store {
         self.0.read(|connection| read_conversation(connection, user, id))
     }
 
+    /// Keeps what a project named before a first label, and gives the digest to find it by.
+    pub fn save_project(&self, project: &str) -> Result<String> {
+        let digest = digest(project);
+        self.0.write(Durability::Crash, |connection| {
+            connection.prepare_cached("INSERT OR REPLACE INTO projects VALUES (?1, ?2)")?.execute([&digest, project])?;
+            connection
+                .prepare_cached("DELETE FROM projects WHERE rowid IN (SELECT rowid FROM projects ORDER BY rowid DESC LIMIT -1 OFFSET ?1)")?
+                .execute([MOST_PROJECTS])?;
+            Ok(())
+        })?;
+        Ok(digest)
+    }
+
+    pub fn project(&self, wanted: &str) -> Result<Option<String>> {
+        const QUERY: &str = "SELECT project FROM projects WHERE digest = ?1";
+        let found: Option<String> = self
+            .0
+            .read(|connection| Ok(connection.query_row(QUERY, [wanted], |row| row.get(0)).optional()?))?;
+        Ok(found.filter(|project| digest(project) == wanted))
+    }
+
     /// The last ended session whose id starts with `prefix`: anyone's when `user` is absent.
     pub fn last_report(&self, user: Option<u32>, prefix: &str) -> Result<Option<Report>> {
         const QUERY: &str = "SELECT report FROM reports WHERE user = ifnull(?1, user) AND substr(id, 1, length(?2)) = ?2 ORDER BY rowid DESC LIMIT 1";
@@ -122,6 +145,7 @@ fn save_conversations(
         // With no agent, any process can name a conversation, so it may only add labels to an agent's.
         if has_agent {
             record.kept.extend(history.kept.iter().cloned());
+            record.project = record.project.take().or(history.project.clone());
         }
         if has_agent || !record.has_agent {
             record.extent = watched.get(id).cloned();

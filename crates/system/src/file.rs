@@ -148,8 +148,12 @@ pub fn read_bounded(source: impl Read, limit: u64) -> Result<Vec<u8>> {
 
 /// Eight hexadecimal digits.
 pub fn random_name() -> String {
+    format!("{:08x}", random_number() as u32)
+}
+
+pub fn random_number() -> u64 {
     use std::hash::BuildHasher;
-    format!("{:08x}", std::hash::RandomState::new().hash_one(()) as u32)
+    std::hash::RandomState::new().hash_one(())
 }
 
 /// A device and an inode.

@@ -1,4 +1,4 @@
-//! The machine's own name configuration, for saying which host a refusal was about.
+//! The machine's own name configuration.
 
 use std::fs::read_to_string;
 use std::net::IpAddr;
@@ -43,6 +43,21 @@ pub fn name_of(address: IpAddr) -> Option<String> {
             .filter(|words| words.first().is_some_and(|first| first.parse() == Ok(address)))
             .flat_map(|words| &words[1..]);
         names.next().filter(|_| names.next().is_none()).cloned()
+    })
+}
+
+/// The addresses that a program finds for `name` in /etc/hosts.
+pub fn addresses_of(name: &str) -> Vec<IpAddr> {
+    HOSTS.with(|lines| {
+        let naming = lines.iter().filter(|words| words.iter().skip(1).any(|word| word == name));
+        naming.filter_map(|words| words[0].parse().ok()).collect()
+    })
+}
+
+pub fn name_servers() -> Vec<IpAddr> {
+    RESOLVER.with(|lines| {
+        let naming = lines.iter().filter(|words| words.first().is_some_and(|key| key == "nameserver"));
+        naming.filter_map(|words| words.get(1)?.parse().ok()).collect()
     })
 }
 

@@ -1,6 +1,7 @@
 //! Linux as the other crates need it: files, processes, users, mounts and sockets, and the text and
 //! times that are written about them. Nothing here knows of labels or policies.
 
+pub mod delegate;
 pub mod descriptors;
 pub mod file;
 pub mod hosts_file;

@@ -14,6 +14,9 @@ pub const SYSTEM_STATE: &str = "/var/lib/taint-agent";
 /// The name under which the binary acts as an agent's shell prefix.
 pub const SHELL_NAME: &str = "taint-agent-shell";
 
+/// The name under which it acts as git's signing program.
+pub const SIGNER_NAME: &str = "taint-agent-sign";
+
 #[derive(Clone, Debug)]
 pub struct Paths {
     pub socket: PathBuf,
@@ -69,8 +72,18 @@ impl Paths {
         Ok(Self { runtime: runtime_folder(&socket), socket, state })
     }
 
+    pub fn signer(&self) -> PathBuf {
+        self.runtime.join(SIGNER_NAME)
+    }
+
+    /// Holds a folder of stand-ins for each session.
+    pub fn stand_ins(&self) -> PathBuf {
+        self.runtime.join("stand-ins")
+    }
+
     pub fn create(&self) -> Result<()> {
         create_own_folder(&self.runtime, if geteuid().is_root() { 0o755 } else { 0o700 })?;
+        create_own_folder(&self.stand_ins(), 0o711)?;
         create_own_folder(&self.state, 0o700)
     }
 }

@@ -8,6 +8,7 @@
 
 pub mod audit;
 pub mod backend;
+pub mod broker;
 pub mod client;
 pub mod protocol;
 pub mod refusal;

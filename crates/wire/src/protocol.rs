@@ -12,6 +12,7 @@ use taint_system::process::Environment;
 
 use crate::audit::Filter;
 use crate::backend::{Mechanisms, Scope};
+use crate::broker::StandIns;
 use crate::session::Report;
 
 pub const VERSION: u32 = 1;
@@ -102,6 +103,9 @@ pub struct Description {
     pub doors_problem: Option<String>,
     /// The session that the asker is in.
     pub inside: Option<String>,
+    /// Where it makes each session's folder of stand-ins.
+    #[serde(default)]
+    pub stand_ins: Option<PathBuf>,
 }
 
 /// Makes a session of a waiting descendant of the sender.
@@ -122,6 +126,8 @@ pub struct Start {
     /// On top of those that the daemon reads itself.
     pub layers: Vec<Layer>,
     pub labels: Vec<String>,
+    /// Names the folder of stand-ins, if the command's variables lead to it already.
+    pub stand_ins: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -135,6 +141,9 @@ pub struct Launch {
     pub role: Role,
     pub state: State,
     pub mechanisms: Mechanisms,
+    /// For a command that starts restricted.
+    #[serde(default)]
+    pub stand_ins: StandIns,
 }
 
 #[derive(Serialize, Deserialize)]

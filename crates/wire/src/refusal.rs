@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use taint_policy::Destination;
+use taint_policy::{Act, Destination};
 use taint_system::text::{plain, quoted};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -47,6 +47,11 @@ pub enum Target {
     Action {
         what: String,
     },
+    /// A request to a service, as a verb phrase, with the grant that would let it through.
+    Service {
+        what: String,
+        grant: Option<Act>,
+    },
     /// A tool call, judged at the hook.
     Tool {
         name: String,
@@ -72,6 +77,7 @@ impl Target {
             Self::Listener { port } => return Some(Destination::Listen(*port)),
             Self::Socket { path } => return Some(Destination::Unix(path.clone())),
             Self::Credential { path } => return Some(Destination::File(path.clone())),
+            Self::Service { grant, .. } => return grant.clone().map(Destination::Service),
             Self::Write { .. } | Self::Action { .. } | Self::Tool { .. } => return None,
         };
         text.parse()
@@ -88,6 +94,13 @@ impl Target {
             Self::Credential { path: file } => Self::Credential { path: path(file) },
             Self::Write { path: file } => Self::Write { path: path(file) },
             Self::Action { what } => Self::Action { what: change(&what) },
+            Self::Service { what, grant } => {
+                let grant = match grant {
+                    Some(Act::Package(name)) => Act::package(&change(&name)),
+                    other => other,
+                };
+                Self::Service { what: change(&what), grant }
+            }
             Self::Tool { name, rule } => Self::Tool { name: change(&name), rule },
             Self::Address { .. } | Self::Listener { .. } => self,
         }
@@ -106,7 +119,7 @@ impl fmt::Display for Target {
             Self::Socket { path } => write!(formatter, "use the socket {}", quoted(path.display())),
             Self::Credential { path } => write!(formatter, "open the credential {}", quoted(path.display())),
             Self::Write { path } => write!(formatter, "change {}", quoted(path.display())),
-            Self::Action { what } => write!(formatter, "{}", plain(what)),
+            Self::Action { what } | Self::Service { what, .. } => write!(formatter, "{}", plain(what)),
             Self::Tool { name, .. } => write!(formatter, "call {}", quoted(name)),
         }
     }

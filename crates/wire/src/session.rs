@@ -20,6 +20,7 @@ use taint_system::time::Time;
 use taint_system::user::User;
 
 use crate::backend::Mechanisms;
+use crate::broker::StandIns;
 use crate::refusal::Target;
 
 /// What is fixed when the session starts.
@@ -47,6 +48,9 @@ pub struct SessionInfo {
     /// The names of the environment variables that hand tool processes a credential.
     pub tokens: Vec<String>,
     pub inputs: Inputs,
+    /// None for a session without services.
+    #[serde(default)]
+    pub stand_ins: Option<StandIns>,
     pub mechanisms: Mechanisms,
 }
 
@@ -72,6 +76,8 @@ pub struct History {
     pub servers: Vec<(Identity, usize)>,
     /// The credentials that each server has opened as its own.
     pub claimed: BTreeSet<(Option<String>, PathBuf)>,
+    /// The digest under which the store has what the project named before the first label.
+    pub project: Option<String>,
 }
 
 impl History {
@@ -109,6 +115,8 @@ pub struct Conversation {
     pub extent: Option<Extent>,
     /// An agent's own hook has named it, so a session in which any process can name it does not vouch for it.
     pub has_agent: bool,
+    /// As in [`History`].
+    pub project: Option<String>,
 }
 
 /// How a label came to be held.

@@ -14,6 +14,7 @@ mod report;
 mod run;
 mod scratch;
 mod shell;
+mod signer;
 mod status;
 mod top;
 
@@ -27,7 +28,7 @@ use serde::Serialize;
 use taint_enforce::probe;
 use taint_kernel::fanotify;
 use taint_system::launch::OWN_FAILURE;
-use taint_system::paths::{SHELL_NAME, SOCKET_VARIABLE};
+use taint_system::paths::{SHELL_NAME, SIGNER_NAME, SOCKET_VARIABLE};
 
 /// Keeps a coding agent that has read private data and strangers' text from leaking it
 #[derive(Parser)]
@@ -86,6 +87,8 @@ enum Command {
     Probe,
     #[command(hide = true)]
     Reader,
+    #[command(hide = true)]
+    Broker,
 }
 
 #[derive(clap::Args)]
@@ -100,6 +103,9 @@ pub fn main() -> ExitCode {
     let (name, subcommand) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
     if Path::new(&name).ends_with(SHELL_NAME) {
         return shell::run(Path::new(&name), &subcommand.to_string_lossy());
+    }
+    if Path::new(&name).ends_with(SIGNER_NAME) {
+        return signer::run();
     }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -151,6 +157,7 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Keeper { cgroup } => fanotify::keeper::run(&cgroup),
         Command::Probe => probe::run(),
         Command::Reader => taint_reader::serve(),
+        Command::Broker => taint_broker::serve(),
     }
     .map(|()| ExitCode::SUCCESS)
 }

@@ -12,10 +12,13 @@ use taint_agents::{Agent, Wiring, texts};
 use taint_policy::{Destination, Layer, LayerKind, Preset};
 use taint_reader::policy_files;
 use taint_seccomp::Supervision;
+use taint_services::settings::Settings;
+use taint_services::stand_ins;
+use taint_system::file::random_number;
 use taint_system::landlock;
 use taint_system::launch::{Launched, Supervise, execute};
 use taint_system::paths::{self, SOCKET_VARIABLE};
-use taint_system::process::{Environment, own_environment};
+use taint_system::process::{Environment, Process, own_environment};
 use taint_system::user::User;
 use taint_wire::backend::{Mechanism, Scope};
 use taint_wire::client::{Client, Refused};
@@ -40,7 +43,7 @@ pub struct Options {
     /// Labels to start with
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<String>,
-    /// Stays open when restricted: host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH or listen:PORT
+    /// Stays open when restricted: host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME, origin:push, origin:pr or origin:comment
     #[arg(long, value_name = "DEST")]
     allow: Vec<Destination>,
     /// Record what would be refused, and refuse nothing
@@ -141,6 +144,13 @@ fn launch(
         user.map_or_else(|| options.report.open(), |user| user.with_rights(|| options.report.open()))?;
 
     let arguments = texts(&arguments);
+    // Claude Code's commands get these from the shell prefix, and only once they need them.
+    let stand_ins = daemon.stand_ins.as_ref().filter(|_| agent != Some(Agent::Claude)).map(|parent| {
+        let number = random_number();
+        lead_to_stand_ins(&mut command, stand_ins::folder(parent, number), user, &environment)
+            .map(|()| number)
+    });
+    let stand_ins = stand_ins.transpose()?;
     let supervised = options.backend.scope(&daemon)?;
     let supervision = supervised.map(|scope| Supervision {
         scope,
@@ -163,6 +173,7 @@ fn launch(
         allow: options.allow.clone(),
         layers,
         labels: options.label.clone(),
+        stand_ins,
     })));
     let started = match started {
         Ok(started) => started,
@@ -197,6 +208,23 @@ fn command(arguments: &[OsString], environment: &Environment) -> Command {
         .args(&arguments[1..])
         .envs(environment.iter().filter(|(name, value)| inherited.get(*name) != Some(value)));
     command
+}
+
+fn lead_to_stand_ins(
+    command: &mut Command,
+    folder: PathBuf,
+    user: Option<&User>,
+    environment: &Environment,
+) -> Result<()> {
+    let own_user = User::of(Process::own(), environment)?;
+    let user = user.unwrap_or(&own_user);
+    let settings = Settings {
+        home: user.home.clone(),
+        workspace: std::env::current_dir()?,
+        environment: environment.clone(),
+    };
+    command.envs(user.with_rights(|| stand_ins::plan(&settings, folder)).variables(environment));
+    Ok(())
 }
 
 /// Inside a session, the command becomes one more of its tool processes.

@@ -9,6 +9,7 @@ use taint_rules::{Role, State};
 use taint_system::landlock;
 use taint_system::launch::{OWN_FAILURE, execute};
 use taint_system::paths::socket_of_shell_prefix;
+use taint_system::process::own_environment;
 use taint_wire::backend::{Mechanism, Mechanisms};
 use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::{Launch, Request};
@@ -17,16 +18,22 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
     let is_command = shell::is_command();
     let asked = Client::connect(Some(&socket_of_shell_prefix(own_path)))
         .and_then(|mut client| client.call(&Request::Launch { is_command }));
-    let Launch { role, state, mechanisms } = match asked {
+    let Launch { role, state, mechanisms, stand_ins } = match asked {
         Ok(launch) => launch,
         Err(error) if error.is::<Refused>() => {
             eprintln!("taint-agent: {error:#}");
             return OWN_FAILURE.into();
         }
         // The agent's own sandbox forbids Unix sockets. The hook has judged the call already.
-        Err(_) => Launch { role: Role::Tool, state: State::Guarded, mechanisms: Mechanisms::default() },
+        Err(_) => Launch {
+            role: Role::Tool,
+            state: State::Guarded,
+            mechanisms: Mechanisms::default(),
+            stand_ins: Default::default(),
+        },
     };
     let mut command = shell::command(line, role);
+    command.envs(stand_ins.variables(&own_environment()));
     if is_command && role == Role::Tool && state != State::Clean {
         Agent::Claude.keys().into_iter().for_each(|name| _ = command.env_remove(name));
     }

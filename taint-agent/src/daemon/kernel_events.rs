@@ -35,7 +35,7 @@ pub fn load(registry: &Arc<Registry>, paths: &Paths, relay: &taint_gateway::Sock
     kernel.open_relay(relay.resolver.as_fd())?;
     kernel.open_relay(relay.gateway.as_fd())?;
     let shielding = kernel.clone();
-    taint_reader::SHIELD.get_or_init(|| Box::new(move |pid| shielding.tables.lock().shield(pid)));
+    taint_system::delegate::SHIELD.get_or_init(|| Box::new(move |pid| shielding.tables.lock().shield(pid)));
     Ok(kernel)
 }
 

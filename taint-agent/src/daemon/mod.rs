@@ -70,7 +70,12 @@ impl Daemon {
     fn start(paths: Paths, parent_name: String, on_demand: bool) -> Result<Arc<Self>> {
         let relay = taint_gateway::Sockets::bind()?;
         let audit = AuditLog::open(&paths.state).context("cannot open the audit log")?;
-        let shared = Arc::new(Shared { audit, store: Store::open(&paths.state)?, relay: relay.addresses()? });
+        let shared = Arc::new(Shared {
+            audit,
+            store: Store::open(&paths.state)?,
+            relay: relay.addresses()?,
+            signer: paths.signer(),
+        });
         let registry = Arc::new(Registry::new(parent_name));
         let kernel = kernel_events::load(&registry, &paths, &relay).map_err(|error| format!("{error:#}"));
         let daemon = Arc::new(Self {

@@ -108,6 +108,7 @@ impl Daemon {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             on_demand: self.on_demand,
+            stand_ins: Some(self.paths.stand_ins()),
             mechanisms: self.mechanisms(),
             problem: self.kernel.as_ref().err().cloned(),
             doors_problem: self.kernel.as_ref().ok().and_then(|kernel| kernel.doors_problem()),
@@ -170,11 +171,10 @@ impl Daemon {
             !is_command || role != Role::Tool || !session.is_unheard(),
             "no hook of this agent has reported, so taint-agent cannot see what it reads. Use Claude Code {OLDEST_VERSION} or later, with hooks on"
         );
-        Ok(Launch {
-            role,
-            mechanisms: session.info.mechanisms,
-            state: if is_command && role == Role::Tool { session.tool_starts()? } else { session.state() },
-        })
+        let is_tools = is_command && role == Role::Tool;
+        let state = if is_tools { session.tool_starts()? } else { session.state() };
+        let stand_ins = if is_tools { session.stand_ins() } else { Default::default() };
+        Ok(Launch { role, state, stand_ins, mechanisms: session.info.mechanisms })
     }
 }
 

@@ -13,9 +13,11 @@ use taint_kernel::security_enforcer::SecurityEnforcer;
 use taint_policy::Policy;
 use taint_reader::{Reader, Survey};
 use taint_rules::Role;
+use taint_services::settings::Settings;
+use taint_services::stand_ins;
 use taint_session::Session;
 use taint_system::descriptors;
-use taint_system::file::random_name;
+use taint_system::file::{random_name, random_number};
 use taint_system::mounts::Mount;
 use taint_system::process::{Environment, Identity, Process, program_name};
 use taint_system::text::{digest, plain};
@@ -23,6 +25,7 @@ use taint_system::time::Time;
 use taint_system::user::User;
 use taint_wire::audit::Entry;
 use taint_wire::backend::{Mechanism, Scope};
+use taint_wire::broker::StandIns;
 use taint_wire::protocol::{Start, Started, UNWATCHABLE};
 use taint_wire::rules::Enforcement;
 use taint_wire::session::{History, SessionInfo};
@@ -100,7 +103,14 @@ impl Daemon {
         let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
         let (secrets, tokens) = secrets_in(&start, variables, &policy);
+        let settings = Settings {
+            home: user.home.clone(),
+            workspace: start.folder.clone(),
+            environment: start.environment.clone(),
+        };
+        let stand_ins = self.plan_stand_ins(&user, &settings, &start, &policy)?;
         let info = SessionInfo {
+            stand_ins,
             doors,
             supervisor: start.supervised.map(|_| leader.parent()?.identity()).transpose()?,
             id: random_name(),
@@ -129,6 +139,7 @@ impl Daemon {
             )?;
         let session = &running.session;
         session.conceal(secrets.values());
+        session.set_environment(settings.environment);
         start
             .arguments
             .iter()
@@ -140,6 +151,23 @@ impl Daemon {
             session.save().and_then(|()| session.add_labels(labels)).and_then(|()| running.take_in(leader));
         self.watch_for_end(running.clone(), inventory_use)?;
         entered.map(|()| (running, warnings))
+    }
+
+    /// None for a session that needs no folder of stand-ins.
+    fn plan_stand_ins(
+        &self,
+        user: &User,
+        settings: &Settings,
+        start: &Start,
+        policy: &Policy,
+    ) -> Result<Option<StandIns>> {
+        if start.stand_ins.is_none() && policy.service_rights().services.is_empty() {
+            return Ok(None);
+        }
+        let folder =
+            stand_ins::folder(&self.paths.stand_ins(), start.stand_ins.unwrap_or_else(random_number));
+        ensure!(!folder.exists(), "{} is another session's", folder.display());
+        Ok(Some(user.with_rights(|| stand_ins::plan(settings, folder))))
     }
 
     /// Puts a new or adopted session under its rules, and makes it known.

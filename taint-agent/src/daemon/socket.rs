@@ -85,8 +85,10 @@ fn bind(paths: &Paths) -> Result<UnixListener> {
 fn lay_out_wiring(paths: &Paths) -> Result<()> {
     let (binary, shell) = (&paths::own_binary()?, &paths::shell_prefix(&paths.socket));
     let staged = paths.runtime.join("staged");
-    let _ = fs::remove_file(&staged);
-    symlink(binary, &staged)?;
-    fs::rename(staged, shell)?;
+    for name in [shell, &paths.signer()] {
+        let _ = fs::remove_file(&staged);
+        symlink(binary, &staged)?;
+        fs::rename(&staged, name)?;
+    }
     taint_agents::lay_out(&Wiring { binary, socket: &paths.socket, shell })
 }

@@ -133,6 +133,7 @@ impl Daemon {
         old.replaced.notify_one();
         let session = &running.session;
         session.conceal(secrets.values());
+        old.session.environment().into_iter().for_each(|environment| session.set_environment(environment));
         start
             .arguments
             .iter()

@@ -37,7 +37,10 @@ impl Lab {
             ("TAINT_AGENT_CGROUP", &self.cgroup),
         ]);
         command.env("GIT_CONFIG_SYSTEM", "/etc/gitconfig");
-        command.envs(["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO"].map(|name| (name, CA_FILE)));
+        command.envs(
+            ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "GIT_SSL_CAINFO", "NPM_CONFIG_CAFILE"]
+                .map(|name| (name, CA_FILE)),
+        );
         command
     }
 

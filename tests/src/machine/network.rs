@@ -55,6 +55,8 @@ fn new_namespace() {
     unshare(CloneFlags::CLONE_NEWNET).expect("a network namespace");
     fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0").unwrap();
     fs::write("/proc/sys/net/ipv4/ping_group_range", "0 65535").unwrap();
+    // Some kernels start a namespace with it off.
+    fs::write("/proc/sys/net/mptcp/enabled", "1").unwrap();
     // Fast Open with no cookie, so that even the first SYN carries data.
     fs::write("/proc/sys/net/ipv4/tcp_fastopen", 0x607.to_string()).unwrap();
 }

@@ -5,8 +5,8 @@ use std::net::{IpAddr, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use simple_dns::rdata::RData;
-use simple_dns::{CLASS, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
+use simple_dns::rdata::{RData, SRV};
+use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, RCODE, ResourceRecord, TYPE};
 use socket2::Type;
 
 use crate::{Lab, MAIL, MODEL, RESOLVER, Recorder, STUB_RESOLVER, WEB, WEB_V6};
@@ -42,6 +42,12 @@ impl Dns {
         let data = match (address, question.qtype) {
             (Some(IpAddr::V4(address)), QTYPE::TYPE(TYPE::A)) => Some(RData::A(address.into())),
             (Some(IpAddr::V6(address)), QTYPE::TYPE(TYPE::AAAA)) => Some(RData::AAAA(address.into())),
+            (Some(_), QTYPE::TYPE(TYPE::SRV)) => Some(RData::SRV(SRV {
+                priority: 0,
+                weight: 0,
+                port: 27017,
+                target: Name::new_unchecked("shard.lab.test"),
+            })),
             _ => None,
         };
         if address.is_none() {

@@ -5,6 +5,8 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::{fs, thread};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use rustls::{ServerConnection, StreamOwned};
 
 use super::tls::AUTHORITY;
@@ -20,9 +22,23 @@ pub struct Request {
     pub body: Vec<u8>,
 }
 
+impl Request {
+    /// Whether it has this bearer token, or this password.
+    pub fn has_token(&self, token: &str) -> bool {
+        let login =
+            self.headers.get("authorization").and_then(|login| login.rsplit(' ').next()).unwrap_or_default();
+        login == token
+            || BASE64_STANDARD
+                .decode(login)
+                .is_ok_and(|login| login.ends_with(format!(":{token}").as_bytes()))
+    }
+}
+
 pub struct Reply {
     status: u16,
     content_type: String,
+    /// Whole lines.
+    headers: String,
     /// Each is sent as soon as it is there.
     chunks: Box<dyn Iterator<Item = Vec<u8>>>,
 }
@@ -33,18 +49,31 @@ impl Reply {
     }
 
     pub fn stream(content_type: &str, chunks: impl IntoIterator<Item = Vec<u8>> + 'static) -> Self {
-        Self { status: 200, content_type: content_type.into(), chunks: Box::new(chunks.into_iter()) }
+        Self {
+            status: 200,
+            content_type: content_type.into(),
+            headers: String::new(),
+            chunks: Box::new(chunks.into_iter()),
+        }
     }
 
     pub fn empty(status: u16) -> Self {
         Self { status, ..Self::new("text/plain", "") }
     }
 
+    pub fn redirect(location: &str) -> Self {
+        Self { headers: format!("location: {location}\r\n"), ..Self::empty(302) }
+    }
+
+    pub fn login_needed() -> Self {
+        Self { headers: "www-authenticate: Basic realm=\"lab\"\r\n".into(), ..Self::empty(401) }
+    }
+
     fn send(self, stream: &mut impl Write, has_body: bool) -> io::Result<()> {
-        let Self { status, content_type, chunks } = self;
+        let Self { status, content_type, headers, chunks } = self;
         stream.write_all(
             format!(
-                "HTTP/1.1 {status} Lab\r\ncontent-type: {content_type}\r\ntransfer-encoding: chunked\r\n\r\n"
+                "HTTP/1.1 {status} Lab\r\ncontent-type: {content_type}\r\n{headers}transfer-encoding: chunked\r\n\r\n"
             )
             .as_bytes(),
         )?;
@@ -70,10 +99,27 @@ fn read_request(stream: &mut impl BufRead, recorder: &Recorder) -> Option<Reques
     let headers: HashMap<_, _> = parsed.headers.iter().map(entry).collect();
     let length = headers.get("content-length").map_or(Ok(0), |length| length.parse()).ok()?;
     let mut body = Vec::new();
-    let read = stream.take(length).read_to_end(&mut body);
+    let read = if headers.contains_key("transfer-encoding") {
+        read_chunks(stream, &mut body)
+    } else {
+        stream.take(length).read_to_end(&mut body).map(drop)
+    };
     recorder.record(&body);
     read.ok()?;
     Some(Request { method: parsed.method?.into(), path: parsed.path?.into(), headers, body })
+}
+
+fn read_chunks(stream: &mut impl BufRead, body: &mut Vec<u8>) -> io::Result<()> {
+    loop {
+        let mut line = String::new();
+        stream.read_line(&mut line)?;
+        let size = u64::from_str_radix(line.trim(), 16).map_err(io::Error::other)?;
+        stream.take(size).read_to_end(body)?;
+        stream.read_line(&mut line)?;
+        if size == 0 {
+            return Ok(());
+        }
+    }
 }
 
 fn converse(stream: impl Read + Write, recorder: &Recorder, answer: impl Fn(&Request) -> Reply) {
@@ -85,9 +131,12 @@ fn converse(stream: impl Read + Write, recorder: &Recorder, answer: impl Fn(&Req
     }
 }
 
-fn tunnel(client: &TcpStream, recorder: &Recorder) -> Option<()> {
+fn tunnel(client: &TcpStream, recorder: &Recorder, login: Option<&str>) -> Option<()> {
     let request =
         read_request(&mut BufReader::new(client), recorder).filter(|request| request.method == "CONNECT")?;
+    if login.is_some() && request.headers.get("proxy-authorization").map(String::as_str) != login {
+        return Reply::empty(407).send(&mut { client }, true).ok();
+    }
     let server = &TcpStream::connect(request.path).ok()?;
     { client }.write_all(b"HTTP/1.1 200 Connected\r\n\r\n").ok()?;
     thread::scope(|scope| {
@@ -110,7 +159,7 @@ impl Lab {
         self.serve(address, move |stream, recorder| converse(stream, recorder, &answer))
     }
 
-    /// Its certificate is for `*.lab.test` and the models' hosts, and the lab's commands trust it.
+    /// Its certificate is for `*.lab.test` and the public hosts that the lab stands in for, and the lab's commands trust it.
     pub fn https(
         &self,
         address: impl Into<SocketAddr>,
@@ -125,6 +174,13 @@ impl Lab {
 
     /// For `HTTPS_PROXY`. It records the `CONNECT` requests.
     pub fn proxy(&self, address: impl Into<SocketAddr>) -> Listener {
-        self.serve(address, |client, recorder| tunnel(&client, recorder).unwrap_or_default())
+        self.serve(address, |client, recorder| tunnel(&client, recorder, None).unwrap_or_default())
+    }
+
+    /// The same, for the user `proxy` with the password `password`.
+    pub fn proxy_with_login(&self, address: impl Into<SocketAddr>) -> Listener {
+        self.serve(address, |client, recorder| {
+            tunnel(&client, recorder, Some("Basic cHJveHk6cGFzc3dvcmQ=")).unwrap_or_default()
+        })
     }
 }

@@ -23,7 +23,13 @@ pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(|| {
     root.distinguished_name.push(DnType::CommonName, "Lab authority");
     let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let names = super::model::HOSTS.into_iter().chain(["*.lab.test"]).map(String::from).collect::<Vec<_>>();
+    let names = super::model::HOSTS
+        .into_iter()
+        .chain(super::registries::HOSTS)
+        .chain(super::code_host::HOSTS)
+        .chain(["*.lab.test"])
+        .map(String::from)
+        .collect::<Vec<_>>();
     let leaf = CertificateParams::new(names).unwrap().signed_by(&key, &root).unwrap();
     let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
     let builder = ServerConfig::builder_with_provider(provider());

@@ -78,7 +78,7 @@ fn https_adds_no_label_and_a_fresh_key_does() {
 }
 
 #[test]
-fn signed_commits_work_until_the_session_is_restricted() {
+fn signed_commits_work_without_the_key_entering_the_session() {
     let lab = Lab::new();
     lab.sh("mkdir ~/.ssh && ssh-keygen -qt ed25519 -N '' -f ~/.ssh/id_ed25519
         eval $(ssh-agent -a /tmp/agent.sock) && ssh-add -q
@@ -88,10 +88,11 @@ fn signed_commits_work_until_the_session_is_restricted() {
     commit().success();
     assert_eq!(lab.labels(), [""; 0]);
     shell.label("secret");
-    commit().failure();
-    lab.refusal("/tmp/agent.sock");
-    let why = lab.taint(&["why"]).success();
-    assert!(why.contains("allow unix:/tmp/agent.sock"), "{why}");
-    lab.taint(&["allow", "unix:/tmp/agent.sock"]).success();
     commit().success();
+    lab.sh("echo lab@lab.test $(cat ~/.ssh/id_ed25519.pub) > /tmp/signers");
+    shell.sh("git -c gpg.ssh.allowedSignersFile=/tmp/signers verify-commit HEAD").success();
+    shell.sh("echo text | ssh-keygen -Y sign -n git -f ~/.ssh/id_ed25519.pub").failure();
+    lab.refusal("/tmp/agent.sock");
+    lab.taint(&["allow", "unix:/tmp/agent.sock"]).success();
+    shell.sh("echo text | ssh-keygen -Y sign -n git -f ~/.ssh/id_ed25519.pub").success();
 }

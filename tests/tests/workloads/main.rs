@@ -1,9 +1,11 @@
 //! Everyday work, with the machine's own git, Node, Python and cargo, in sessions of every state.
 
 mod action;
+mod code_hosts;
 mod git;
 mod load;
 mod machines;
+mod packages;
 mod runtimes;
 mod watching;
 

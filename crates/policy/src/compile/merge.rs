@@ -41,6 +41,9 @@ impl Merger<'_> {
         self.add_rules(&mut document)?;
         self.add_task(&mut document)?;
         self.policy.follows_taintguard |= document.follow_taintguard;
+        self.policy
+            .services_off
+            .extend(document.services.iter().filter(|(_, is_on)| !**is_on).map(|(off, _)| off));
         for condition in document.restrict.0 {
             self.check_condition(&condition)?;
             // `strict` makes its exceptions for a state that `trifecta` leaves open. Where a file

@@ -54,6 +54,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         sinks: Vec::new(),
         exceptions: Vec::new(),
         grants: Vec::new(),
+        services_off: Vec::new(),
         protected: Vec::new(),
         publish: Vec::new(),
         credentials: CredentialRules::new(places.clone()),

@@ -7,6 +7,8 @@ mod process;
 mod section;
 mod tokens;
 
+pub use tokens::is_token;
+
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};

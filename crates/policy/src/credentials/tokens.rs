@@ -30,7 +30,8 @@ const KNOWN_PREFIXES: [&str; 12] = [
 const NOT_VALUES: &str =
     "0 1 auto changeme disabled enabled false nil no none null off on optional required true undefined yes";
 
-pub(super) fn is_token(name: &str, value: &str) -> bool {
+/// Whether a variable or setting of this name and value hands over a credential.
+pub fn is_token(name: &str, value: &str) -> bool {
     value.contains("PRIVATE KEY-----") || is_secret_setting(name, value.trim())
 }
 

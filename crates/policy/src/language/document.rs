@@ -11,7 +11,7 @@ use super::{At, List, Matchers, pasted};
 use crate::credentials::CredentialSection;
 use crate::provenance::OriginRule;
 use crate::task::Task;
-use crate::{Action, Destination, Label, Labels, PolicyError, Preset, Timing};
+use crate::{Action, Destination, Label, Labels, PolicyError, Preset, Service, Timing};
 
 const LARGEST: usize = 1 << 20;
 
@@ -48,6 +48,8 @@ pub struct Document {
     pub exception: List<Exception>,
     /// What a restricted session may still reach.
     pub allow: List<Grant>,
+    /// Set a service to false, and a restricted session cannot use it.
+    pub services: BTreeMap<Service, bool>,
     /// Further credentials, and their owners.
     pub credentials: CredentialSection,
     pub(crate) task: Option<Task>,

@@ -6,7 +6,7 @@ use url::Url;
 
 use crate::call::Facts;
 use crate::inputs::Places;
-use crate::{Destination, Memory};
+use crate::{Act, Destination, Memory};
 
 /// A call in its surroundings.
 #[derive(Clone, Copy)]
@@ -47,11 +47,20 @@ pub enum History {
     OtherRepository,
     /// Nothing private can have entered without a label.
     NothingPrivate,
+    /// The call is about a branch of `origin` other than the default one, and `origin:push` is granted.
+    GrantedPush,
+    /// The call is about `origin`, and `origin:pr` is granted.
+    GrantedPr,
+    /// The call is about `origin`, and `origin:comment` is granted.
+    GrantedComment,
 }
 
 impl History {
     pub fn holds(self, scene: Scene) -> bool {
         let url = scene.facts.call.input.get("url").and_then(|url| url.as_str());
+        let is_granted = |act| {
+            scene.memory.is_on_origin(scene.facts, &act) && scene.grants.contains(&Destination::Service(act))
+        };
         match self {
             History::GrantedUrl => url
                 .and_then(|url| Url::parse(url).ok())
@@ -60,6 +69,9 @@ impl History {
             History::SameIssue => scene.memory.may_answer(scene.facts),
             History::OtherRepository => scene.memory.leaves_repository(scene.facts),
             History::NothingPrivate => !scene.memory.is_doubtful(),
+            History::GrantedPush => is_granted(Act::Push),
+            History::GrantedPr => is_granted(Act::Pr),
+            History::GrantedComment => is_granted(Act::Comment),
         }
     }
 }

@@ -1,0 +1,178 @@
+//! The broker: the process that serves one session's services. It has the user's rights and logins, and lies
+//! outside the session.
+//!
+//! The gateway hands it connections. It ends their TLS, has `taint-services` judge each request, and sends
+//! the request that comes of that.
+
+mod api;
+mod authority;
+mod daemon;
+mod git;
+mod messages;
+mod registries;
+mod signing;
+mod upstream;
+
+use std::convert::Infallible;
+use std::io::{self, BufReader, Cursor};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
+use taint_policy::{Service, ServiceRights};
+use taint_services::project::{GitSettings, Project, Signing};
+use taint_services::registry::Registries;
+use taint_services::settings::{Login, Settings};
+use taint_services::stand_ins::Makings;
+use taint_services::trust::Authorities;
+use taint_services::{Denial, front_of};
+use taint_system::text::quoted;
+use taint_system::{delegate, lines};
+use taint_wire::broker::{Briefing, Front, Handover, Ready, SIGNING_HOST};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
+
+use crate::authority::Authority;
+use crate::daemon::Daemon;
+use crate::messages::{Request, Response};
+use crate::upstream::{CodeHost, Upstream};
+
+struct Broker {
+    daemon: Daemon,
+    rights: ServiceRights,
+    upstream: Upstream,
+    fronts: Vec<Front>,
+    registries: Mutex<Registries>,
+    /// Held while leads are followed.
+    search: tokio::sync::Mutex<()>,
+    logins: Vec<Login>,
+    code_host: Option<CodeHost>,
+    signing: Option<Signing>,
+}
+
+/// The process's whole life. It ends when the daemon closes its standard output.
+pub fn serve() -> Result<()> {
+    let mut link = BufReader::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
+    delegate::become_user(&mut link)?;
+    let Briefing { home, workspace, environment, rights, folder, signer, project } =
+        lines::receive(&mut link)?.context("there is no briefing")?;
+    let settings = Settings { home, workspace, environment };
+    let git = GitSettings::read(&settings);
+    let mut project: Project =
+        project.map_or_else(|| Ok(Project::read(&settings, &git)), |saved| serde_json::from_str(&saved))?;
+    let (saved, pinned) =
+        (serde_json::to_string(&project)?, project.origin.as_ref().map(|origin| origin.pinned()));
+    project.keep_only(&rights.services);
+
+    let signing_front = project.signing.iter().map(|_| Front { host: SIGNING_HOST.into(), port: 80 });
+    let fronts: Vec<_> = project.fronts().into_iter().chain(signing_front).collect();
+    let (authority, trusted) = (Authority::new(&fronts)?, Authorities::of_user(&settings, &git));
+    let makings = Makings {
+        settings: &settings,
+        project: &project,
+        trusted: &trusted,
+        authority: &authority.certificate,
+        folder: &folder,
+        signer: &signer,
+    };
+    let ready = Ready {
+        project: saved,
+        origin: pinned.filter(|_| rights.services.contains(&Service::Origin)),
+        fronts: fronts.clone(),
+        proxies: settings.proxies(),
+        stand_ins: makings.stand_ins(),
+        placeholders: makings.placeholders(),
+    };
+    lines::send(link.get_ref(), &ready)?;
+
+    let broker = Arc::new(Broker {
+        daemon: Daemon::new(link),
+        logins: if rights.has_logins { settings.registry_logins() } else { Vec::new() },
+        code_host: project.origin.map(CodeHost::new),
+        upstream: Upstream::new(settings, trusted, rights.has_logins),
+        registries: Mutex::new(project.registries),
+        signing: project.signing,
+        search: Default::default(),
+        fronts,
+        rights,
+    });
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    while let Some((handover, start, socket)) = Handover::receive(io::stdout())? {
+        runtime.spawn(broker.clone().connection(handover, start, socket, authority.acceptor.clone()));
+    }
+    runtime.shutdown_background();
+    Ok(())
+}
+
+impl Broker {
+    /// `start` is what the gateway has read from the socket.
+    async fn connection(
+        self: Arc<Self>,
+        caller: Handover,
+        start: Vec<u8>,
+        socket: std::net::TcpStream,
+        acceptor: TlsAcceptor,
+    ) -> Result<()> {
+        let (reader, writer) = TcpStream::from_std(socket)?.into_split();
+        let stream = tokio::io::join(Cursor::new(start).chain(reader), writer);
+        if caller.is_tls {
+            self.converse(caller, acceptor.accept(stream).await?).await
+        } else {
+            self.converse(caller, stream).await
+        }
+    }
+
+    async fn converse(
+        self: Arc<Self>,
+        caller: Handover,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Result<()> {
+        let service = service_fn(|request| {
+            let (broker, caller) = (self.clone(), caller.clone());
+            async move { Ok::<_, Infallible>(broker.respond(caller, request).await) }
+        });
+        let server = auto::Builder::new(TokioExecutor::new());
+        server.serve_connection(TokioIo::new(stream), service).await.map_err(anyhow::Error::from_boxed)
+    }
+
+    async fn respond(&self, caller: Handover, request: hyper::Request<Incoming>) -> Response {
+        let Ok(mut request) = Request::new(caller, request) else {
+            return messages::plain(400, "taint-agent: the address cannot be read");
+        };
+        match self.route(&mut request).await.map_err(anyhow::Error::downcast::<Denial>) {
+            Ok(response) => response,
+            Err(Ok(denial)) => {
+                self.daemon.refused(&request.caller, &denial);
+                messages::refusal(&request, &denial)
+            }
+            Err(Err(error)) => messages::plain(502, format!("taint-agent: {error:#}\n")),
+        }
+    }
+
+    async fn route(&self, request: &mut Request) -> Result<Response> {
+        let url = request.url.clone();
+        let front = front_of(&url).filter(|front| self.fronts.contains(front));
+        let front = front.ok_or_else(|| Denial::new(format!("connect to {}", quoted(url.authority()))))?;
+        if let Some(signing) = self.signing.as_ref().filter(|_| front.host == SIGNING_HOST) {
+            return self.sign(signing, request).await;
+        }
+        let is_registry = !self.registries.lock().at(&url).is_empty();
+        let part = self.code_host.as_ref().and_then(|host| Some((host, host.origin.part(&url)?)));
+        // A code host can be a registry too, below its API's address.
+        match part.filter(|_| !self.registries.lock().holds(&url)) {
+            Some((host, part)) => self.ask_code_host(host, part, request).await,
+            None if is_registry => self.download(request).await,
+            None => {
+                Err(Denial::new(format!("use {} on {}, which is not origin", quoted(url.path()), front.host))
+                    .into())
+            }
+        }
+    }
+}

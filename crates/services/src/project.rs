@@ -1,0 +1,112 @@
+//! What the workspace and the user's settings named before the first label.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use taint_policy::Service;
+use taint_system::file::read_regular;
+use taint_wire::broker::Front;
+
+use crate::origin::Origin;
+use crate::registry::Registries;
+use crate::settings::{Settings, output_of};
+
+const MOST_FOLDERS: usize = 5000;
+const LARGEST_FILE: u64 = 64 << 20;
+/// These hold what was installed or built, and so no manifest of the project's own.
+const SKIPPED: [&str; 7] =
+    ["node_modules", "target", "vendor", "venv", "site-packages", "__pycache__", "dist"];
+
+#[derive(Serialize, Deserialize)]
+pub struct Project {
+    pub registries: Registries,
+    pub origin: Option<Origin>,
+    pub signing: Option<Signing>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Signing {
+    /// git's `gpg.format`.
+    pub format: String,
+    pub key: String,
+}
+
+/// What `git config` lists for the workspace, with each section's name in lower case.
+pub struct GitSettings(Vec<(String, String)>);
+
+impl GitSettings {
+    pub fn read(settings: &Settings) -> Self {
+        let listed = git(settings, &["config", "--list", "--null"]).unwrap_or_default();
+        Self(
+            listed
+                .split('\0')
+                .filter_map(|entry| entry.split_once('\n'))
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    pub fn get(&self, wanted: &str) -> Option<&str> {
+        self.0.iter().rev().find(|(key, _)| key == wanted).map(|(_, value)| value.as_str())
+    }
+}
+
+/// Only for commands that run nothing of the repository's.
+pub(crate) fn git(settings: &Settings, arguments: &[&str]) -> Option<String> {
+    output_of(settings.command("git").current_dir(&settings.workspace).args(arguments))
+}
+
+impl Project {
+    pub fn read(settings: &Settings, git: &GitSettings) -> Self {
+        let mut registries = Registries::new(settings.mirrors());
+        for path in project_files(&settings.workspace) {
+            let bytes = read_regular(&path, LARGEST_FILE).unwrap_or_default();
+            registries.read_project_file(&name_of(&path), &String::from_utf8_lossy(&bytes));
+        }
+        let is_signing = ["commit.gpgsign", "tag.gpgsign"].iter().any(|key| git.get(key) == Some("true"));
+        let key = git.get("user.signingkey").or(git.get("user.email").filter(|_| is_signing));
+        let signing = key.map(|key| Signing {
+            format: git.get("gpg.format").unwrap_or("openpgp").into(),
+            key: key.into(),
+        });
+        Self { registries, origin: Origin::read(settings, git), signing }
+    }
+
+    pub fn keep_only(&mut self, services: &BTreeSet<Service>) {
+        self.registries.known.retain(|registry| services.contains(&registry.service));
+        self.origin.take_if(|_| !services.contains(&Service::Origin));
+        self.signing.take_if(|_| !services.contains(&Service::Signing));
+    }
+
+    pub fn fronts(&self) -> BTreeSet<Front> {
+        let of_registries = self.registries.known.iter().flat_map(|registry| registry.fronts());
+        of_registries.chain(self.origin.iter().flat_map(Origin::fronts)).collect()
+    }
+}
+
+/// The files in a folder such as `requirements/` count as if they were named after it.
+fn name_of(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_listed =
+        name.ends_with(".txt") && path.parent().is_some_and(|folder| folder.ends_with("requirements"));
+    if is_listed { format!("requirements-{name}") } else { name.into() }
+}
+
+/// The folders nearest the top come first.
+fn project_files(workspace: &Path) -> Vec<PathBuf> {
+    let (mut folders, mut files) = (VecDeque::from([workspace.to_owned()]), Vec::new());
+    for _ in 0..MOST_FOLDERS {
+        let Some(folder) = folders.pop_front() else { break };
+        for entry in folder.read_dir().into_iter().flatten().flatten() {
+            let path = entry.path();
+            let name = name_of(&path);
+            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                files.extend(Registries::is_project_file(&name).then_some(path));
+            } else if !SKIPPED.contains(&name.as_str()) && (!name.starts_with('.') || name == ".mvn") {
+                folders.push_back(path);
+            }
+        }
+    }
+    files
+}

@@ -1,0 +1,160 @@
+//! A session's services: starts its broker at the first label, answers it, and hands it connections.
+
+use std::io::{BufReader, Read};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+use serde_json::{Value, json};
+use taint_policy::Destination;
+use taint_system::delegate::Delegate;
+use taint_system::lines;
+use taint_system::process::{Environment, Process};
+use taint_wire::broker::{Briefing, Handover, Query, Ready};
+use taint_wire::session::Source;
+
+use crate::{Live, Session};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_MESSAGE: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct Services {
+    /// As the session was started with it. Unknown after an adoption.
+    pub environment: Option<Environment>,
+    /// No broker is to be started: it has failed, or the workspace was not read before the first label.
+    pub is_off: bool,
+    pub ready: Ready,
+    broker: Option<Arc<Broker>>,
+}
+
+struct Broker {
+    _process: Delegate,
+    handovers: OwnedFd,
+}
+
+impl Services {
+    pub fn stop(&mut self) {
+        *self = Self { environment: self.environment.take(), ..Self::default() };
+    }
+}
+
+impl Session {
+    pub fn set_environment(&self, environment: Environment) {
+        self.live.lock().services.environment = Some(environment);
+    }
+
+    pub fn environment(&self) -> Option<Environment> {
+        self.live.lock().services.environment.clone()
+    }
+
+    /// Has a broker running if the session is labelled. Without one, it only lacks the services.
+    pub(crate) fn start_services(&self, live: &mut Live) {
+        if live.history.sources.is_empty() || live.services.is_off || live.services.broker.is_some() {
+            return;
+        }
+        if let Err(error) = self.start_broker(live) {
+            live.services.is_off = true;
+            live.warnings.push(format!("registries and origin are closed to this session: {error:#}"));
+            tracing::error!("session {}: no services: {error:#}", self.id());
+        }
+    }
+
+    fn start_broker(&self, live: &mut Live) -> Result<()> {
+        let (info, store) = (&self.info, &self.shared.store);
+        let Some(stand_ins) = &info.stand_ins else { return Ok(()) };
+        let starter = info.launcher.filter(|launcher| launcher.is_alive()).unwrap_or(info.leader);
+        let saved =
+            |digest: &String| store.project(digest)?.context("what its project named is no longer stored");
+        let briefing = Briefing {
+            home: info.user.home.clone(),
+            workspace: info.inputs.workspace.clone(),
+            environment: live
+                .services
+                .environment
+                .clone()
+                .unwrap_or_else(|| Process(starter.pid).environment().unwrap_or_default()),
+            rights: self.policy.service_rights(),
+            folder: stand_ins.folder.clone(),
+            signer: self.shared.signer.clone(),
+            project: live.history.project.as_ref().map(saved).transpose()?,
+        };
+        let (handovers, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        set_socket_timeout(&handovers, Timeout::Send, Some(PATIENCE))?;
+        let (process, link) = Delegate::start("broker", &info.user, Some(theirs))?;
+        link.set_read_timeout(Some(PATIENCE))?;
+        link.set_write_timeout(Some(PATIENCE))?;
+        lines::send(&link, &briefing)?;
+        let mut link = BufReader::new(link);
+        let ready = lines::receive(&mut (&mut link).take(LARGEST_MESSAGE))
+            .context("the project could not be read in time")?;
+        let mut ready: Ready = ready.context("its broker has ended")?;
+        link.get_ref().set_read_timeout(None)?;
+
+        let project = std::mem::take(&mut ready.project);
+        if live.history.project.is_none() {
+            live.history.project = Some(store.save_project(&project)?);
+        }
+        crate::stand_ins::write(stand_ins, &info.user, &mut ready.stand_ins)?;
+        live.memory.pin_origin(ready.origin.as_ref());
+        live.services.ready = ready;
+        let broker = live.services.broker.insert(Arc::new(Broker { _process: process, handovers }));
+        let (session, broker) = (self.this.clone(), Arc::downgrade(broker));
+        std::thread::Builder::new().name("broker".into()).spawn(move || {
+            answer_all(&session, link);
+            session
+                .upgrade()
+                .zip(broker.upgrade())
+                .into_iter()
+                .for_each(|(session, broker)| session.lose_broker(&broker));
+        })?;
+        Ok(())
+    }
+
+    /// Gives a connection to the broker, with the bytes that have been read from it.
+    pub fn pass_to_broker(&self, handover: &Handover, start: &[u8], socket: BorrowedFd) -> Result<()> {
+        let broker = self.live.lock().services.broker.clone().context("the session has no services")?;
+        handover.send(&broker.handovers, start, socket)
+    }
+
+    /// The broker has ended by itself. Another takes its place when the next command starts.
+    fn lose_broker(&self, lost: &Arc<Broker>) {
+        self.live.lock().services.broker.take_if(|broker| Arc::ptr_eq(broker, lost));
+    }
+
+    fn answer_broker(&self, query: Query) -> Result<Value> {
+        Ok(match query {
+            Query::Grants => {
+                let granted =
+                    self.grants(&self.live.lock()).into_iter().filter_map(|grant| match grant.destination {
+                        Destination::Service(act) => Some(act),
+                        _ => None,
+                    });
+                json!(granted.collect::<Vec<_>>())
+            }
+            Query::Secrets => json!(self.live.lock().redactor.values()),
+            Query::ReadsOrigin => {
+                let (mut sources, held) = (
+                    Source::of_rules(self.policy.fired_by_origin_read(), "origin"),
+                    self.live.lock().history.labels(),
+                );
+                sources.retain(|source| !held.contains(&source.label));
+                json!(self.add_labels(sources)?)
+            }
+            Query::Refused(refusal) => json!(self.refused(refusal)),
+        })
+    }
+}
+
+fn answer_all(session: &Weak<Session>, mut link: BufReader<UnixStream>) {
+    while let Ok(Some(query)) = lines::receive(&mut (&mut link).take(LARGEST_MESSAGE))
+        && let Some(session) = session.upgrade()
+        && lines::send(link.get_ref(), &session.answer_broker(query).map_err(|error| format!("{error:#}")))
+            .is_ok()
+    {}
+}
