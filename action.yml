@@ -14,7 +14,7 @@ inputs:
     description: Labels to start with, such as untrusted when the prompt holds an issue's text
     default: ""
   allow:
-    description: Destinations that stay open when the session is restricted, separated by white space
+    description: Grants for a restricted session, such as origin:push or a host, separated by white space
     default: ""
   report:
     description: Where to write the report. Markdown for *.md, otherwise JSON

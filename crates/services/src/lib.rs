@@ -3,6 +3,8 @@
 
 pub mod origin;
 pub mod project;
+#[cfg(test)]
+mod properties;
 pub mod registry;
 pub mod secrets;
 pub mod settings;

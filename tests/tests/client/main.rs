@@ -11,6 +11,7 @@ mod push;
 mod resume;
 mod settings;
 mod unprotected;
+mod workflows;
 mod wrapped;
 
 use serde_json::json;

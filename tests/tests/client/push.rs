@@ -31,20 +31,20 @@ fn one_grant_from_outside_lets_the_push_through() {
     let remote_git =
         |arguments: &[&str]| lab.root_command("git").args(["--git-dir", REMOTE]).args(arguments).finish();
     remote_git(&["init", "--bare"]).success();
-    lab.sh("git commit -q --allow-empty -m Work && git remote add origin https://git.lab.test/remote.git");
+    lab.sh("git commit -q --allow-empty -m Work && git remote add backup https://git.lab.test/remote.git");
     let mut claude = Client::start(&mut lab.claude_command(TRIFECTA), lab.model((LOOPBACK, 0)), "Go");
     read_mail(&mut claude);
 
-    let refused = claude.bash("git push -u origin main");
+    let refused = claude.bash("git push -u backup main");
     assert!(refused.is_error);
     assert_told(&refused, &["git.lab.test", "private", "untrusted"]);
     assert!(claude.bash("echo y | taint-agent allow --last").is_error);
-    assert!(claude.bash("git push -u origin main").is_error);
+    assert!(claude.bash("git push -u backup main").is_error);
     server.expect_no("remote.git");
 
     let shown = lab.command("taint-agent").args(["allow", "--last"]).answer("y").success();
     assert!(shown.contains("git.lab.test"), "{shown}");
-    let pushed = claude.bash("git push -u origin main");
+    let pushed = claude.bash("git push -u backup main");
     assert!(!pushed.is_error, "{}", pushed.text);
     assert_eq!(remote_git(&["log", "--format=%s", "main"]).success(), "Work\n");
 

@@ -56,3 +56,31 @@ fn the_sockets_of_local_resolvers_are_closed() {
     assert_refused(shell.send_to(path, "after"));
     resolved.expect_no("after");
 }
+
+#[test]
+fn a_granted_name_answers_srv_queries_for_known_services() {
+    use simple_dns::{CLASS, Name, Packet, Question, TYPE};
+    let lab = Lab::new();
+    let shell = lab.session(&["--label", "secret", "--allow", "db.lab.test"]);
+    let answer = |name: &str| {
+        let mut query = Packet::new_query(1);
+        query.questions.push(Question::new(
+            Name::new_unchecked(name),
+            TYPE::SRV.into(),
+            CLASS::IN.into(),
+            false,
+        ));
+        let socket = shell.socket(libc::AF_INET, libc::SOCK_DGRAM, 0).unwrap();
+        shell
+            .step::<()>(step::Step::Connect(socket, std::net::SocketAddr::from((STUB_RESOLVER, 53)).into()))
+            .unwrap();
+        shell.send(socket, str::from_utf8(&query.build_bytes_vec().unwrap()).unwrap()).unwrap();
+        shell.receive(socket).unwrap()
+    };
+    assert!(answer("_mongodb._tcp.db.lab.test").contains("shard"));
+    assert!(
+        !answer("_leak._tcp.db.lab.test").contains("shard")
+            && !answer("_mongodb._tcp.leak.lab.test").contains("shard")
+    );
+    lab.dns.queries.expect_no("leak");
+}

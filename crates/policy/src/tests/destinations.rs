@@ -70,14 +70,15 @@ fn a_granted_host_can_be_fetched() {
 }
 
 #[test]
-fn example_hosts_that_take_uploads_close_with_private_data() {
-    let policy = compiled(&[
-        (LayerKind::User, example!("package-downloads")),
-        (LayerKind::Flag, example!("package-uploads-too")),
-    ]);
-    let verdict = |to: &str, held_labels| {
-        policy.explain_destination(&to.parse().unwrap(), &MACHINE, &labels(held_labels)).verdict
-    };
-    assert_eq!(verdict("static.crates.io:443", "secret"), "open, by a grant");
-    assert_eq!(verdict("registry.npmjs.org:443", "private untrusted"), "closed");
+fn a_grant_for_a_service_opens_that_act_alone() {
+    let policy = compiled(&[(LayerKind::User, "[[allow]]\nto = ['package:*', 'origin:pr']")]);
+    let verdict =
+        |to: &str| policy.explain_destination(&to.parse().unwrap(), &MACHINE, &labels("secret")).verdict;
+    assert_eq!(["package:@acme/leaf", "origin:pr"].map(verdict), ["open, by a grant"; 2]);
+    assert_eq!(["origin:push", "registry.npmjs.org:443"].map(verdict), ["closed"; 2]);
+    assert!(
+        ["origin:merge", "package:", "package:left-pad@1"]
+            .iter()
+            .all(|text| text.parse::<Destination>().is_err())
+    );
 }

@@ -115,7 +115,7 @@ impl Origin {
     }
 
     pub(crate) fn at(address: &str) -> Option<Self> {
-        let short = pattern!(r"^([^/:]+):(/?[^/].*)$").captures(address);
+        let short = pattern!(r"^([^/:]+):(/?[^/:].*)$").captures(address);
         let url = Url::parse(
             &short
                 .as_ref()

@@ -10,7 +10,7 @@ use taint_lab::{HOME, Lab, Mode, Setup, WORKSPACE};
 pub const PEERS: &str = "/run/lab/peers";
 pub const RUST: &str = "/run/lab/rust";
 pub const GRANTED_HOST: &str = "files.lab.test";
-const SRT_SETTINGS: &str = "/home/lab/srt.json";
+pub const SRT_SETTINGS: &str = "/home/lab/srt.json";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {

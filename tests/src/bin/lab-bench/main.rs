@@ -11,13 +11,14 @@ use contender::Arena;
 
 type Section = (&'static str, fn(&Arena));
 
-const SECTIONS: [Section; 9] = [
+const SECTIONS: [Section; 10] = [
     ("launch", sections::launch),
     ("calls", sections::calls),
     ("outsiders", sections::outsiders),
     ("hook", sections::hook),
     ("label", sections::label),
     ("gateway", sections::gateway),
+    ("services", sections::services),
     ("workloads", sections::workloads),
     ("cold", sections::cold_launch),
     ("memory", sections::memory),

@@ -8,10 +8,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use taint_lab::{Finish, Mode, WEB, wait_until};
+use taint_lab::code_host::ORIGIN;
+use taint_lab::{Finish, Mode, WEB, WORKSPACE, wait_until};
 
 use crate::contender::Contender::{self, Bare, Root, Rootless, Srt};
-use crate::contender::{Arena, GRANTED_HOST, RUST};
+use crate::contender::{Arena, GRANTED_HOST, RUST, SRT_SETTINGS};
 use crate::table::{Sample, duration, heading, quantile, reported, row, wall_time};
 
 const OURS: [Contender; 3] = [Bare, Root, Rootless];
@@ -165,6 +166,33 @@ pub fn gateway(arena: &Arena) {
                 &["--allow", GRANTED_HOST],
                 &["time", "curl", "-fsS", "-o", "/dev/null", &url],
             )
+        });
+    }
+}
+
+pub fn services(arena: &Arena) {
+    const CONTENDERS: [Contender; 4] = [Bare, Root, Rootless, Srt];
+    head("Through a service", &CONTENDERS);
+    let lab = &arena.lab;
+    lab.registries();
+    lab.publish_packages(500);
+    lab.code_host("github.com");
+    lab.sh("for n in $(seq 200); do head -c 1000000 /dev/urandom > $n.bin; done; git add -A; git commit -qm Data; git -c core.compression=0 push -q; rm *.bin");
+    lab.hosted_git(ORIGIN, "-c pack.window=0 repack -adbq");
+    let packages: serde_json::Map<_, _> =
+        (0..500).map(|index| (format!("many-{index}"), json!("1"))).collect();
+    lab.write("package.json", json!({"dependencies": packages}).to_string());
+    lab.sh("npm install --package-lock-only");
+    let files = json!({"denyRead": [], "allowWrite": [WORKSPACE, "/tmp"], "denyWrite": []});
+    let network = json!({"allowedDomains": ["registry.npmjs.org", "github.com"], "deniedDomains": [], "tlsTerminate": {}});
+    lab.write(SRT_SETTINGS, json!({"filesystem": files, "network": network}).to_string());
+    // The machine's own settings may name other authorities than those that each contender sets.
+    let install = "npm ci --no-audit --cache /tmp/out --cafile $SSL_CERT_FILE";
+    let clone = format!("git clone -q --bare https://github.com/{ORIGIN}.git /tmp/out");
+    for (title, script) in [("`npm ci`, 500 packages", install), ("`git clone`, 200 MB", &clone)] {
+        row(title, &CONTENDERS, 5, |contender| {
+            lab.sh("rm -rf /tmp/out node_modules");
+            wall_time(arena.command(contender, &[], &["sh", "-c", script])?)
         });
     }
 }

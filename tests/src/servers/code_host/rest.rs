@@ -29,7 +29,7 @@ pub fn answer(request: &Request, path: &str) -> Reply {
     let lab = json!({"id": 1, "login": "lab", "username": "lab", "name": "Lab"});
     let note = json!({
         "id": 70, "iid": 7, "project_id": 5, "title": "Cart", "description": ISSUE_TEXT, "state": "opened", "author": lab,
-        "created_at": TIME, "updated_at": TIME, "milestone": {"title": ""}, "web_url": format!("https://{host}/{ORIGIN}/-/merge_requests/8"), "source_branch": "fix-cart",
+        "created_at": TIME, "updated_at": TIME, "issue_type": "issue", "labels": [], "assignees": [], "milestone": {"title": ""}, "web_url": format!("https://{host}/{ORIGIN}/-/merge_requests/8"), "source_branch": "fix-cart",
     });
     let parts: Vec<_> = path.split('/').skip(1).collect();
     let body = match (request.method.as_str(), &parts[..]) {
