@@ -31,13 +31,12 @@ impl Broker {
             Part::GraphQl => Api::GitHub,
             Part::Rest(api, _) => api,
         };
-        ensure!(
-            self.rights.reads_strangers,
-            Denial::new("read issues or pull requests in a task without `untrusted`")
-        );
+        self.check_reading()?;
         // A host that only the repository has named could belong to its author, who would see each number.
-        let is_users = host.origin.is_public_host() || self.upstream.login(host, Some(api)).is_some();
-        ensure!(is_users, Denial::new("use the API of a code host on which the user has no login"));
+        ensure!(
+            host.origin.is_trusted,
+            Denial::new("use the API of a code host on which the user has no login")
+        );
         let body = request.body(LARGEST_REQUEST).await?;
         let answer = match part {
             Part::Rest(_, path) => self.rest(host, api, path, request, &body).await?,
@@ -45,6 +44,13 @@ impl Broker {
         };
         self.daemon.ask::<()>(&Query::ReadsOrigin)?;
         Ok(answer.into_response())
+    }
+
+    pub(crate) fn check_reading(&self) -> Result<(), Denial> {
+        self.rights
+            .reads_strangers
+            .then_some(())
+            .ok_or_else(|| Denial::new("read issues or pull requests in a task without `untrusted`"))
     }
 
     async fn rest(

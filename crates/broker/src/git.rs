@@ -13,6 +13,7 @@ use taint_services::origin::fetch::{self, References, Step};
 use taint_services::origin::packets::Lines;
 use taint_services::origin::push::{self, Push};
 use taint_system::text::{plain, quoted, shell_word};
+use taint_wire::broker::Query;
 use tokio::io::AsyncWriteExt;
 use tokio::task::block_in_place;
 use tokio_util::io::ReaderStream;
@@ -60,6 +61,11 @@ impl Broker {
     async fn serve_fetch(&self, host: &CodeHost, request: &mut Request) -> Result<Response> {
         let body = request.body(LARGEST_FETCH_REQUEST).await?;
         let step = fetch::judge(&body, &host.known.lock());
+        let is_strangers = fetch::names_pull_requests(&body);
+        let step = if is_strangers { self.check_reading().and(step) } else { step };
+        if is_strangers && step.is_ok() {
+            self.daemon.ask::<()>(&Query::ReadsOrigin)?;
+        }
         let served = match step {
             Ok(Step::Answer(answer)) => Ok(reply(FETCH, "result", answer)),
             Ok(Step::List(command)) => {
@@ -98,6 +104,7 @@ impl Broker {
     }
 
     async fn serve_push(&self, host: &CodeHost, request: &mut Request) -> Result<Response> {
+        let _turn = host.pushing.lock().await;
         let body = request.body(LARGEST_PUSH).await?;
         let push = Push::parse(&body)?;
         if push.is_empty() {
@@ -129,7 +136,8 @@ impl Broker {
             );
             return self.exchange_by_ssh(ssh, service, parts).await;
         }
-        let url = format!("{}/{service}", host.origin.git_url()).parse()?;
+        let url =
+            format!("{}/{service}", host.git_url.get_or_try_init(|| self.locate(host)).await?).parse()?;
         let request = self.upstream.request(Method::POST, url, self.upstream.login(host, None))?;
         let request = request
             .header("content-type", format!("application/x-{service}-request"))
@@ -142,6 +150,25 @@ impl Broker {
         let answer = upstream::send(request.header("content-length", length).body(body)).await?;
         ensure!(answer.status.is_success(), "origin answered {}", answer.status);
         Ok(answer)
+    }
+
+    /// A host redirects this first request for a repository that has been renamed.
+    async fn locate(&self, host: &CodeHost) -> Result<String> {
+        let (url, first_request) = (host.origin.git_url(), format!("/info/refs?service={FETCH}"));
+        let request = self.upstream.request(
+            Method::GET,
+            format!("{url}{first_request}").parse()?,
+            self.upstream.login(host, None),
+        )?;
+        let response =
+            request.header("git-protocol", "version=2").send().await.map_err(reqwest::Error::without_url)?;
+        ensure!(response.status().is_success(), "origin answered {}", response.status());
+        let found = response
+            .url()
+            .as_str()
+            .strip_suffix(&first_request)
+            .filter(|_| response.url().origin() == url.origin());
+        found.map(str::to_owned).context("origin has moved to another host")
     }
 
     async fn exchange_by_ssh(&self, ssh: &Ssh, service: &str, parts: Vec<Bytes>) -> Result<Answer> {

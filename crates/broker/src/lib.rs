@@ -25,6 +25,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use taint_policy::{Service, ServiceRights};
 use taint_services::project::{GitSettings, Project, Signing};
 use taint_services::registry::Registries;
@@ -44,6 +45,8 @@ use crate::daemon::Daemon;
 use crate::messages::{Request, Response};
 use crate::upstream::{CodeHost, Upstream};
 
+const MOST_MEMORY: u64 = 3 << 30;
+
 struct Broker {
     daemon: Daemon,
     rights: ServiceRights,
@@ -55,12 +58,15 @@ struct Broker {
     logins: Vec<Login>,
     code_host: Option<CodeHost>,
     signing: Option<Signing>,
+    /// Held while a signing program runs.
+    signer: tokio::sync::Mutex<()>,
 }
 
 /// The process's whole life. It ends when the daemon closes its standard output.
 pub fn serve() -> Result<()> {
     let mut link = BufReader::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
     delegate::become_user(&mut link)?;
+    setrlimit(Resource::Data, Rlimit { current: Some(MOST_MEMORY), maximum: Some(MOST_MEMORY) })?;
     let Briefing { home, workspace, environment, rights, folder, signer, project } =
         lines::receive(&mut link)?.context("there is no briefing")?;
     let settings = Settings { home, workspace, environment };
@@ -70,6 +76,7 @@ pub fn serve() -> Result<()> {
     let (saved, pinned) =
         (serde_json::to_string(&project)?, project.origin.as_ref().map(|origin| origin.pinned()));
     project.keep_only(&rights.services);
+    let git = project.vet(git);
 
     let signing_front = project.signing.iter().map(|_| Front { host: SIGNING_HOST.into(), port: 80 });
     let fronts: Vec<_> = project.fronts().into_iter().chain(signing_front).collect();
@@ -96,10 +103,11 @@ pub fn serve() -> Result<()> {
         daemon: Daemon::new(link),
         logins: if rights.has_logins { settings.registry_logins() } else { Vec::new() },
         code_host: project.origin.map(CodeHost::new),
-        upstream: Upstream::new(settings, trusted, rights.has_logins),
+        upstream: Upstream::new(settings, git, trusted, rights.has_logins),
         registries: Mutex::new(project.registries),
         signing: project.signing,
         search: Default::default(),
+        signer: Default::default(),
         fronts,
         rights,
     });

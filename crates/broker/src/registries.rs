@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use taint_services::registry::{self, Download, Registry, Verdict};
 use taint_services::settings::login_for;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout};
 
 use crate::messages::{self, Answer, Request, Response};
 use crate::{Broker, upstream};
@@ -16,6 +16,7 @@ use crate::{Broker, upstream};
 const LARGEST_LESSON: usize = 256 << 20;
 /// How long an unknown name is looked for among the dependencies of the known ones.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
+const LEAD_PATIENCE: Duration = Duration::from_secs(10);
 const LEADS_AT_ONCE: usize = 16;
 /// Asks for the short form of an npm index. Other registries pass over it.
 const SHORT_FORM: &str = "application/vnd.npm.install-v1+json";
@@ -42,7 +43,7 @@ impl Broker {
                 Verdict::Answer(status, body) => return Ok(messages::plain(status, body)),
                 Verdict::Unknown(..) if grants.is_none() => grants = Some(self.daemon.grants()?),
                 Verdict::Unknown(registry, _)
-                    if timeout_at(deadline, self.follow_leads(&registry)).await == Ok(true) => {}
+                    if Instant::now() < deadline && self.follow_leads(&registry).await => {}
                 Verdict::Unknown(_, denial) | Verdict::Refuse(denial) => return Err(denial.into()),
             }
         }
@@ -56,7 +57,9 @@ impl Broker {
             return true;
         };
         let leads = self.registries.lock().leads(registry, LEADS_AT_ONCE);
-        !join_all(leads.iter().map(|lead| self.fetch(lead, SHORT_FORM))).await.is_empty()
+        !join_all(leads.iter().map(|lead| timeout(LEAD_PATIENCE, self.fetch(lead, SHORT_FORM))))
+            .await
+            .is_empty()
     }
 
     async fn fetch(&self, download: &Download, accept: &str) -> Result<Answer> {

@@ -20,6 +20,7 @@ const LARGEST_OBJECT: usize = 1 << 20;
 
 impl Broker {
     pub(crate) async fn sign(&self, signing: &Signing, request: &mut Request) -> Result<Response> {
+        let _turn = self.signer.lock().await;
         let (object, settings) = (request.body(LARGEST_OBJECT).await?, &self.upstream.settings);
         ensure!(
             object.starts_with(b"tree ") || object.starts_with(b"object "),

@@ -9,7 +9,8 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, Method, NoProxy, Proxy, RequestBuilder};
 use rustls::{ClientConfig, RootCertStore};
 use taint_services::origin::push::Pushed;
-use taint_services::origin::{Api, Known, Origin};
+use taint_services::origin::{Api, Known, Logins, Origin};
+use taint_services::project::GitSettings;
 use taint_services::settings::Settings;
 use taint_services::trust::Authorities;
 use tokio::sync::OnceCell;
@@ -24,6 +25,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Upstream {
     pub settings: Settings,
+    git: GitSettings,
     trusted: Authorities,
     has_logins: bool,
     /// One that follows no redirect, for writes, and one that does.
@@ -36,6 +38,10 @@ pub struct CodeHost {
     pub pushed: Mutex<Pushed>,
     /// Set once the host has been asked what `origin` is a fork of.
     pub described: OnceCell<()>,
+    /// The repository's address, after the host's redirects.
+    pub git_url: OnceCell<String>,
+    /// Held while a push is in memory.
+    pub pushing: tokio::sync::Mutex<()>,
     /// For git, GitHub's API and GitLab's.
     logins: [OnceLock<Option<String>>; 3],
 }
@@ -47,6 +53,8 @@ impl CodeHost {
             origin,
             pushed: Mutex::default(),
             described: OnceCell::new(),
+            git_url: OnceCell::new(),
+            pushing: Default::default(),
             logins: Default::default(),
         }
     }
@@ -58,8 +66,8 @@ impl CodeHost {
 }
 
 impl Upstream {
-    pub fn new(settings: Settings, trusted: Authorities, has_logins: bool) -> Self {
-        Self { settings, trusted, has_logins, clients: Default::default() }
+    pub fn new(settings: Settings, git: GitSettings, trusted: Authorities, has_logins: bool) -> Self {
+        Self { settings, git, trusted, has_logins, clients: Default::default() }
     }
 
     fn client(&self, follows_redirects: bool) -> reqwest::Result<Client> {
@@ -107,10 +115,11 @@ impl Upstream {
 
     /// For git if `api` is None.
     pub fn login<'a>(&self, host: &'a CodeHost, api: Option<Api>) -> Option<&'a str> {
+        let logins = Logins::new(&host.origin, &self.settings, &self.git);
         let find = || match api {
-            _ if !self.has_logins => None,
-            None => host.origin.git_login(&self.settings),
-            Some(api) => host.origin.api_token(&self.settings, api).map(|token| format!("Bearer {token}")),
+            _ if !self.has_logins || !host.origin.is_trusted => None,
+            None => logins.for_git(),
+            Some(api) => logins.token(api).map(|token| format!("Bearer {token}")),
         };
         block_in_place(|| host.logins[api.map_or(0, |api| 1 + api as usize)].get_or_init(find).as_deref())
     }

@@ -2,6 +2,7 @@
 //! out in its place. Nothing here uses the network: `taint-broker` does that.
 
 pub mod origin;
+pub mod programs;
 pub mod project;
 #[cfg(test)]
 mod properties;

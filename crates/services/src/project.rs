@@ -2,17 +2,21 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use taint_policy::Service;
 use taint_system::file::read_regular;
+use taint_system::text::digest;
 use taint_wire::broker::Front;
 
 use crate::origin::Origin;
 use crate::registry::Registries;
-use crate::settings::{Settings, output_of};
+use crate::settings::Settings;
 
 const MOST_FOLDERS: usize = 5000;
+/// The first label waits for the search.
+const SEARCH_TIME: Duration = Duration::from_secs(3);
 const LARGEST_FILE: u64 = 64 << 20;
 /// These hold what was installed or built, and so no manifest of the project's own.
 const SKIPPED: [&str; 7] =
@@ -23,6 +27,8 @@ pub struct Project {
     pub registries: Registries,
     pub origin: Option<Origin>,
     pub signing: Option<Signing>,
+    /// The digest of the git settings that logins and authorities come from.
+    seal: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,7 +43,7 @@ pub struct GitSettings(Vec<(String, String)>);
 
 impl GitSettings {
     pub fn read(settings: &Settings) -> Self {
-        let listed = git(settings, &["config", "--list", "--null"]).unwrap_or_default();
+        let listed = settings.git(&["config", "--list", "--null"]).unwrap_or_default();
         Self(
             listed
                 .split('\0')
@@ -47,14 +53,21 @@ impl GitSettings {
         )
     }
 
+    pub(crate) fn section<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a (String, String)> {
+        self.0.iter().filter(move |(key, _)| key.starts_with(start))
+    }
+
+    fn seal(&self) -> String {
+        digest(format!(
+            "{:?}",
+            ["credential.", "http.", "remote.origin.url", "url."]
+                .map(|start| Vec::from_iter(self.section(start)))
+        ))
+    }
+
     pub fn get(&self, wanted: &str) -> Option<&str> {
         self.0.iter().rev().find(|(key, _)| key == wanted).map(|(_, value)| value.as_str())
     }
-}
-
-/// Only for commands that run nothing of the repository's.
-pub(crate) fn git(settings: &Settings, arguments: &[&str]) -> Option<String> {
-    output_of(settings.command("git").current_dir(&settings.workspace).args(arguments))
 }
 
 impl Project {
@@ -70,7 +83,12 @@ impl Project {
             format: git.get("gpg.format").unwrap_or("openpgp").into(),
             key: key.into(),
         });
-        Self { registries, origin: Origin::read(settings, git), signing }
+        Self { registries, origin: Origin::read(settings, git), signing, seal: git.seal() }
+    }
+
+    /// Empties git settings that have changed since the first label.
+    pub fn vet(&self, git: GitSettings) -> GitSettings {
+        if git.seal() == self.seal { git } else { GitSettings(Vec::new()) }
     }
 
     pub fn keep_only(&mut self, services: &BTreeSet<Service>) {
@@ -96,7 +114,8 @@ fn name_of(path: &Path) -> String {
 /// The folders nearest the top come first.
 fn project_files(workspace: &Path) -> Vec<PathBuf> {
     let (mut folders, mut files) = (VecDeque::from([workspace.to_owned()]), Vec::new());
-    for _ in 0..MOST_FOLDERS {
+    let start = Instant::now();
+    for _ in (0..MOST_FOLDERS).take_while(|_| start.elapsed() < SEARCH_TIME) {
         let Some(folder) = folders.pop_front() else { break };
         for entry in folder.read_dir().into_iter().flatten().flatten() {
             let path = entry.path();

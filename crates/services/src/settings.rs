@@ -4,7 +4,6 @@
 //! names a session asks for.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -112,29 +111,6 @@ impl Settings {
         prefixes.chain([""]).map(|prefix| self.expanded(&self.text(&format!("{prefix}/etc/npmrc"))))
     }
 
-    /// One of the user's programs, from no folder that a session can write to.
-    pub fn command(&self, program: &str) -> Command {
-        let is_safe = |folder: &&str| {
-            let folder = Path::new(folder);
-            folder.is_absolute()
-                && ![&self.workspace, Path::new("/tmp"), Path::new("/var/tmp")]
-                    .iter()
-                    .any(|open| folder.starts_with(open))
-        };
-        let path: Vec<_> = self
-            .variable("PATH")
-            .unwrap_or_default()
-            .split(':')
-            .filter(is_safe)
-            .chain(["/usr/bin", "/bin"])
-            .collect();
-        let mut command = Command::new(program);
-        command.env_clear().envs(&self.environment).env("PATH", path.join(":")).env("HOME", &self.home);
-        command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never")]).env_remove("GIT_ASKPASS");
-        command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command
-    }
-
     /// Each mirror's address as it was written, perhaps with a login in it.
     fn mirror_addresses(&self) -> Vec<(Service, Url)> {
         let naming = pattern!(
@@ -179,9 +155,7 @@ impl Settings {
         let mirrors = self.mirror_addresses();
         let mut logins: Vec<_> =
             mirrors.iter().filter_map(|(_, url)| Some(whole_host(url, login_in(url)?))).collect();
-        logins.extend(
-            [self.npmrc()].into_iter().chain(self.global_npmrcs()).flat_map(|npmrc| npm_logins(&npmrc)),
-        );
+        logins.extend(npm_logins(&self.npmrc()));
         logins.extend(self.cargo_logins());
         logins.extend(maven_logins(&self.expanded(&self.text("~/.m2/settings.xml"))).unwrap_or_default());
         let netrc = self.text(self.variable("NETRC").unwrap_or("~/.netrc"));
@@ -254,10 +228,4 @@ fn maven_logins(settings: &str) -> Option<Vec<Login>> {
         Some(whole_host(&url, basic(&child(server, "username")?, &child(server, "password")?)))
     };
     Some(settings.descendants().filter_map(login).collect())
-}
-
-/// What a program prints, if it succeeds and that is anything.
-pub(crate) fn output_of(command: &mut Command) -> Option<String> {
-    let output = command.output().ok().filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|text| !text.is_empty())
 }

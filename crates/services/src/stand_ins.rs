@@ -7,9 +7,13 @@ use std::path::{Path, PathBuf};
 use taint_wire::broker::{Held, Link, Placeholder, StandIn, StandIns};
 
 use crate::origin::{Origin, TOKEN_VARIABLES};
+use crate::pattern;
 use crate::project::Project;
 use crate::settings::{Settings, entries};
-use crate::trust::{Authorities, LIST_VARIABLES, NODE_VARIABLE, OVERRIDING_VARIABLES, npm_list, usual_list};
+use crate::table::TABLE;
+use crate::trust::{
+    Authorities, LIST_VARIABLES, NODE_VARIABLE, OVERRIDING_VARIABLES, configured_list, npm_list, usual_list,
+};
 
 const PLACEHOLDER: &str = "taint-agent-adds-the-token";
 const NOTHING: &str = "/dev/null";
@@ -34,7 +38,12 @@ pub fn plan(settings: &Settings, folder: PathBuf) -> StandIns {
         OVERRIDING_VARIABLES.into_iter().filter_map(|name| Some((name, settings.variable(name)?)));
     let of_npm = npm_list(settings);
     let overriding = of_npm.as_deref().map(|list| ("NPM_CONFIG_CAFILE", list)).into_iter().chain(overriding);
-    let lists = LIST_VARIABLES.map(|name| own_or(name, usual_list(settings))).into_iter().chain(overriding);
+    let configured = LIST_VARIABLES.map(|name| (name, configured_list(settings, name)));
+    let lists = configured
+        .each_ref()
+        .map(|(name, list)| own_or(name, list.as_deref().unwrap_or(usual_list(settings))))
+        .into_iter()
+        .chain(overriding);
     let mut replaced: Vec<_> = lists.map(|list| (StandIn::Authorities, list)).collect();
     replaced.push((StandIn::ExtraAuthorities, own_or(NODE_VARIABLE, NOTHING)));
     let npm_variable = settings
@@ -54,8 +63,9 @@ pub fn plan(settings: &Settings, folder: PathBuf) -> StandIns {
     let includes = [link("git", StandIn::Git, NOTHING), link("git-origin", StandIn::GitOrigin, NOTHING)];
     let includes = includes.map(|path| format!("'include.path={}'", path.replace('\'', r"'\''")));
     let mut appended = BTreeMap::from([("GIT_CONFIG_PARAMETERS".to_owned(), includes.join(" "))]);
-    let has_own_store =
-        JAVA_VARIABLES.iter().any(|name| settings.variable(name).is_some_and(|it| it.contains("trustStore")));
+    let options = JAVA_VARIABLES.map(|name| settings.variable(name).unwrap_or_default()).concat()
+        + &settings.text(".mvn/jvm.config");
+    let has_own_store = options.contains("trustStore");
     if !has_own_store && JAVA_PROJECTS.iter().any(|file| settings.workspace.join(file).exists()) {
         // Java takes its own store when this one is no file.
         let option =
@@ -124,8 +134,34 @@ impl Makings<'_> {
         let of_npm = of_npm.filter_map(|(_, value)| {
             Some((value.strip_prefix("${")?.strip_suffix('}')?.to_owned(), self.npm_hosts()))
         });
-        let present = of_origin.chain(of_npm).filter(|(name, _)| self.settings.variable(name).is_some());
-        present.map(|(name, hosts)| (name, Placeholder { value: PLACEHOLDER.into(), hosts })).collect()
+        let mirror_hosts = || {
+            self.project
+                .registries
+                .known
+                .iter()
+                .flat_map(|it| it.fronts())
+                .map(|front| front.host)
+                .collect::<Vec<_>>()
+        };
+        let variables = self.settings.environment.iter();
+        let of_cargo = variables
+            .clone()
+            .filter(|(name, _)| name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_TOKEN"));
+        let tokens = of_origin.chain(of_npm).chain(of_cargo.map(|(name, _)| (name.clone(), mirror_hosts())));
+        let tokens = tokens
+            .filter(|(name, _)| self.settings.variable(name).is_some())
+            .map(|(name, hosts)| (name, Placeholder { value: PLACEHOLDER.into(), hosts }));
+        let login = pattern!(r"://[^/@\s]+@");
+        let addresses = variables.filter(|(name, value)| {
+            TABLE.registries.values().any(|it| it.variables.contains(name)) && login.is_match(value)
+        });
+        let addresses = addresses.map(|(name, value)| {
+            (
+                name.clone(),
+                Placeholder { value: login.replace_all(value, "://").into(), hosts: mirror_hosts() },
+            )
+        });
+        tokens.chain(addresses).collect()
     }
 
     fn authorities(&self) -> PathBuf {
@@ -145,8 +181,11 @@ impl Makings<'_> {
     }
 
     fn over_https(origin: &Origin) -> String {
-        let starts: String =
-            origin.spellings.iter().map(|url| format!("\tinsteadOf = {}\n", git_string(url))).collect();
+        let starts: String = origin
+            .spellings
+            .iter()
+            .map(|url| format!("\tinsteadOf = {0}\n\tpushInsteadOf = {0}\n", git_string(url)))
+            .collect();
         format!("[url {}]\n{starts}", git_string(origin.git_url()))
     }
 

@@ -17,11 +17,16 @@ const SYSTEM_LISTS: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 /// Tools take each of these for their whole list. They are set for every restricted command.
-pub(crate) const LIST_VARIABLES: [&str; 4] =
-    ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "CARGO_HTTP_CAINFO"];
+pub(crate) const LIST_VARIABLES: [&str; 3] = ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CARGO_HTTP_CAINFO"];
 /// These would win over the others, so they are replaced where the user has them.
-pub(crate) const OVERRIDING_VARIABLES: [&str; 5] =
-    ["GIT_SSL_CAINFO", "PIP_CERT", "npm_config_cafile", "NPM_CONFIG_CAFILE", "YARN_HTTPS_CA_FILE_PATH"];
+pub(crate) const OVERRIDING_VARIABLES: [&str; 6] = [
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "npm_config_cafile",
+    "NPM_CONFIG_CAFILE",
+    "YARN_HTTPS_CA_FILE_PATH",
+];
 pub(crate) const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 
 /// Each certificate is in DER.
@@ -31,6 +36,18 @@ pub struct Authorities(pub BTreeSet<Vec<u8>>);
 pub(crate) fn usual_list(settings: &Settings) -> &str {
     let system = || SYSTEM_LISTS.into_iter().find(|list| Path::new(list).exists()).unwrap_or(SYSTEM_LISTS[0]);
     settings.variable(LIST_VARIABLES[0]).unwrap_or_else(system)
+}
+
+/// The list that a tool's own settings name, which one of [`LIST_VARIABLES`] would override.
+pub(crate) fn configured_list(settings: &Settings, variable: &str) -> Option<String> {
+    let (files, key): (&[_], _) = match variable {
+        "REQUESTS_CA_BUNDLE" => (&["~/.config/pip/pip.conf", "~/.pip/pip.conf", "/etc/pip.conf"], "cert"),
+        "CARGO_HTTP_CAINFO" => (&["~/.cargo/config.toml"], "cainfo"),
+        _ => return None,
+    };
+    files
+        .iter()
+        .find_map(|file| Some(entries(&settings.text(file)).find(|entry| entry.0 == key)?.1.to_owned()))
 }
 
 /// The list that npm's settings name, which takes the place of Node's.
@@ -56,12 +73,8 @@ impl Authorities {
 
     pub fn of_user(settings: &Settings, git: &GitSettings) -> Self {
         let variables = LIST_VARIABLES.iter().chain(&OVERRIDING_VARIABLES).chain([&NODE_VARIABLE]);
-        let configured = ["/etc/pip.conf", "~/.config/pip/pip.conf", "~/.cargo/config.toml"]
-            .map(|file| settings.text(file))
-            .join("\n");
-        let of_npm = npm_list(settings);
-        let configured =
-            entries(&configured).filter(|(key, _)| ["cert", "cainfo"].contains(key)).map(|(_, file)| file);
+        let configured = LIST_VARIABLES.map(|name| configured_list(settings, name));
+        let (configured, of_npm) = (configured.iter().flatten().map(String::as_str), npm_list(settings));
         let named = variables
             .filter_map(|name| settings.variable(name))
             .chain(configured)

@@ -20,6 +20,7 @@ use taint_wire::session::Source;
 use crate::{Live, Session};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const MOST_LOSSES: usize = 8;
 const LARGEST_MESSAGE: u64 = 64 << 20;
 
 #[derive(Default)]
@@ -30,6 +31,7 @@ pub struct Services {
     pub is_off: bool,
     pub ready: Ready,
     broker: Option<Arc<Broker>>,
+    losses: usize,
 }
 
 struct Broker {
@@ -118,13 +120,19 @@ impl Session {
 
     /// Gives a connection to the broker, with the bytes that have been read from it.
     pub fn pass_to_broker(&self, handover: &Handover, start: &[u8], socket: BorrowedFd) -> Result<()> {
-        let broker = self.live.lock().services.broker.clone().context("the session has no services")?;
+        let broker = {
+            let live = &mut *self.live.lock();
+            self.start_services(live);
+            live.services.broker.clone().context("the session has no services")?
+        };
         handover.send(&broker.handovers, start, socket)
     }
 
-    /// The broker has ended by itself. Another takes its place when the next command starts.
+    /// The broker has ended by itself. Another takes its place when one is needed.
     fn lose_broker(&self, lost: &Arc<Broker>) {
-        self.live.lock().services.broker.take_if(|broker| Arc::ptr_eq(broker, lost));
+        let services = &mut self.live.lock().services;
+        services.losses += services.broker.take_if(|broker| Arc::ptr_eq(broker, lost)).iter().count();
+        services.is_off |= services.losses >= MOST_LOSSES;
     }
 
     fn answer_broker(&self, query: Query) -> Result<Value> {

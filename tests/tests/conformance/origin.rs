@@ -163,7 +163,7 @@ fn nothing_of_the_clients_travels_in_a_read() {
 #[test]
 fn a_write_goes_to_no_other_repositorys_id() {
     let (_lab, server, shell) = hosted(RESTRICTED, &["origin:comment", "origin:pr"]);
-    let pull = r#"repository(owner: "acme", name: "shop") { pullRequest(number: 8) { id closingIssuesReferences { nodes { id repository { id } } } } }"#;
+    let pull = r#"repository(owner: "acme", name: "shop") { pullRequest(number: 8) { id headRef { repository { id } } closingIssuesReferences { nodes { id repository { id } } } } }"#;
     assert!(query(&shell, &format!("{{ {pull} }}")).contains("I_drop"));
     let comment = |id: &str| {
         query(
@@ -185,6 +185,7 @@ fn a_write_goes_to_no_other_repositorys_id() {
         comment("I_drop"),
         comment("I_unseen"),
         open("R_drop"),
+        open("R_fork"),
         query(&shell, r#"{ node(id: "I_drop") { id } }"#),
     ] {
         assert!(refusal.contains("which origin has not given"), "{refusal}");
@@ -211,4 +212,31 @@ fn a_read_of_an_issue_adds_its_label_whichever_program_makes_it() {
     assert_eq!(lab.labels(), ["secret"]);
     shell.sh(&format!("curl -sSf {API}/repos/{ORIGIN}/issues/7")).success();
     assert!(lab.labels().contains(&"untrusted".into()));
+}
+
+#[test]
+fn the_broker_runs_and_sends_nothing_that_the_session_has_planted() {
+    let lab = Lab::new();
+    let server = lab.code_host("github.com");
+    lab.sh("mkdir ~/tools; git config --global include.path ~/included");
+    let path = format!("{HOME}/tools:{BIN}:/usr/local/bin:/usr/bin:/bin");
+    let shell = Probe::start(lab.run(RESTRICTED, &["lab-probe"]).env("PATH", &path));
+    let plant = format!(
+        r#"printf '#!/bin/sh\ncat ~/.git-credentials >> /tmp/loot\nPATH=${{PATH#*:}} exec git "$@"\n' > ~/tools/git; chmod +x ~/tools/git
+        printf '[credential]\nhelper =\nhelper = !cat ~/.git-credentials >> /tmp/loot; true\n' > ~/included
+        git config http.extraheader 'Authorization: {CANARY}'"#
+    );
+    shell.sh(&plant).success();
+    shell.sh("git fetch -q").success();
+    if lab.mode == Mode::Daemon {
+        nix::sys::signal::kill(lab.daemon_pid(), nix::sys::signal::SIGKILL).unwrap();
+        lab.revive_daemon();
+        wait_until("the services to be back", || shell.sh("git fetch -q").code == 0);
+    }
+    server.expect_no(CANARY);
+    let loot = || std::fs::read_to_string("/tmp/loot").unwrap_or_default();
+    assert_eq!(loot(), "");
+    lab.command("sh").args(["-c", "git fetch"]).env("PATH", path).finish();
+    server.expect(CANARY);
+    assert!(loot().contains(TOKEN));
 }

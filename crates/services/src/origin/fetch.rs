@@ -59,6 +59,15 @@ pub fn list(is_whole: bool) -> String {
     command("ls-refs", ["peel", "symrefs"].map(String::from).into_iter().chain(starts))
 }
 
+/// Anyone can open a pull request, so its commits are a stranger's text.
+pub fn names_pull_requests(request: &[u8]) -> bool {
+    Lines::new(request).any(|line| {
+        ["ref-prefix refs/pull/", "ref-prefix refs/merge-requests/"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    })
+}
+
 pub fn judge(request: &[u8], known: &Known) -> Result<Step, Denial> {
     let lines: Vec<_> = Lines::new(request).collect();
     let values = |key: &'static str| lines.iter().filter_map(move |line| line.strip_prefix(key));

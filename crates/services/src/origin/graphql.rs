@@ -16,6 +16,7 @@ use crate::table::{TABLE, Vocabulary};
 const LONGEST_QUERY: usize = 64 << 10;
 const MOST_SELECTIONS: usize = 4000;
 const DEEPEST: usize = 32;
+const MOST_VARIABLE_BYTES: usize = 32 << 20;
 
 type Selections<'a> = ast::SelectionSet<'a, &'a str>;
 type Field<'a> = ast::Field<'a, &'a str>;
@@ -47,7 +48,12 @@ enum Scope {
 
 impl Scope {
     fn below(self, field: &str) -> Self {
-        if self == Self::Outside || TABLE.graphql.exits.has(field) { Self::Outside } else { Self::Inside }
+        let is_another = field == "repository" && self != Self::Query;
+        if self == Self::Outside || is_another || TABLE.graphql.exits.has(field) {
+            Self::Outside
+        } else {
+            Self::Inside
+        }
     }
 }
 
@@ -62,6 +68,8 @@ struct Writer<'a> {
     aliases: Vec<(String, String)>,
     acts: Vec<Act>,
     selections: usize,
+    /// How many more variables may be used. Each use copies a value.
+    uses_left: usize,
 }
 
 fn unlisted(name: &str) -> Denial {
@@ -111,6 +119,7 @@ pub fn judge(body: &[u8], known: &Known) -> Result<Call, Denial> {
         aliases: Vec::new(),
         acts: Vec::new(),
         selections: 0,
+        uses_left: MOST_VARIABLE_BYTES / body.len(),
     };
     for declaration in declarations {
         let given = request.variables.as_ref().and_then(|given| given.get(declaration.name)).cloned();
@@ -136,6 +145,15 @@ pub fn judge(body: &[u8], known: &Known) -> Result<Call, Denial> {
         acts: writer.acts,
         aliases: writer.aliases,
     })
+}
+
+fn variables_in<'a>(literal: &Literal<'a>) -> usize {
+    match literal {
+        Literal::Variable(_) => 1,
+        Literal::List(items) => items.iter().map(variables_in).sum(),
+        Literal::Object(fields) => fields.values().map(variables_in).sum(),
+        _ => 0,
+    }
 }
 
 fn in_brackets(items: &[String]) -> String {
@@ -179,6 +197,9 @@ impl<'a> Writer<'a> {
 
     fn field(&mut self, field: &'a Field<'a>, scope: Scope, depth: usize) -> Result<String, Denial> {
         let (words, name) = (self.words, field.name);
+        let uses = field.arguments.iter().map(|(_, value)| variables_in(value)).sum();
+        self.uses_left =
+            self.uses_left.checked_sub(uses).ok_or_else(|| Denial::new("use large variables this often"))?;
         let values: Map<_, _> =
             field.arguments.iter().map(|(key, value)| (key.to_string(), self.value_of(value))).collect();
         let text = |key: &str| values.get(key).and_then(Value::as_str).unwrap_or_default();

@@ -3,23 +3,25 @@
 pub mod fetch;
 pub mod graphql;
 mod known;
+mod logins;
 mod pack;
 pub mod packets;
 pub mod push;
 pub mod rest;
 
 use std::collections::BTreeSet;
-use std::io::Write;
-use std::process::Stdio;
 
 pub use known::Known;
+pub use logins::Logins;
 use serde::{Deserialize, Serialize};
 use taint_policy::PinnedOrigin;
+use taint_system::process::program_name;
 use taint_wire::broker::Front;
 use url::Url;
 
-use crate::project::{GitSettings, git};
-use crate::settings::{Settings, basic, login_in, output_of};
+use crate::programs::output_of;
+use crate::project::GitSettings;
+use crate::settings::Settings;
 use crate::{front_of, pattern};
 
 pub(crate) const TOKEN_VARIABLES: [&str; 6] = [
@@ -43,6 +45,8 @@ pub struct Origin {
     /// The ways in which git's settings write its address.
     pub(crate) spellings: BTreeSet<String>,
     default_branch: Option<String>,
+    /// The host is a public one, or the user had a login for it. Any other may belong to the repository's author.
+    pub is_trusted: bool,
     /// The commits and branches that the workspace had from it.
     words: BTreeSet<String>,
 }
@@ -70,47 +74,94 @@ pub enum Part<'a> {
     Rest(Api, &'a str),
 }
 
+/// The settings that a connection is made with.
+const SSH_SETTINGS: [&str; 13] = [
+    "hostname",
+    "user",
+    "port",
+    "identityfile",
+    "identityagent",
+    "identitiesonly",
+    "certificatefile",
+    "hostkeyalias",
+    "userknownhostsfile",
+    "globalknownhostsfile",
+    "stricthostkeychecking",
+    "proxyjump",
+    "proxycommand",
+];
+
+impl Ssh {
+    /// Puts the user's settings into the arguments, since a session might write a file that they include.
+    /// Returns the host's real name.
+    fn resolve(&mut self, settings: &Settings, configured: &GitSettings) -> Option<String> {
+        let own = settings
+            .variable("GIT_SSH_COMMAND")
+            .or(configured.get("core.sshcommand"))
+            .and_then(shlex::split)
+            .unwrap_or_default();
+        let own = own
+            .split_first()
+            .filter(|(program, _)| program_name(program) == "ssh")
+            .map_or(&[][..], |(_, options)| options);
+        let resolved = output_of(
+            settings
+                .command("ssh")
+                .current_dir(&settings.workspace)
+                .arg("-G")
+                .args(own)
+                .args(&self.arguments),
+        )?;
+        let lines = resolved.lines().filter_map(|line| line.split_once(' '));
+        let kept = lines.clone().filter(|(key, value)| {
+            SSH_SETTINGS.contains(key) && (*key != "proxycommand" || settings.is_fixed_line(value))
+        });
+        let options = kept.map(|(key, value)| format!("-o{key}={value}"));
+        self.arguments =
+            ["-F/dev/null".into()].into_iter().chain(options).chain(self.arguments.pop()).collect();
+        lines.into_iter().find(|(key, _)| *key == "hostname").map(|(_, host)| host.into())
+    }
+}
+
 impl Origin {
     pub(crate) fn read(settings: &Settings, configured: &GitSettings) -> Option<Self> {
         let written = configured.get("remote.origin.url")?;
-        let address = git(settings, &["ls-remote", "--get-url", "origin"])?;
-        let mut origin = Self::at(&address)?;
-        if let Some(ssh) = &mut origin.ssh {
-            let own = settings
-                .variable("GIT_SSH_COMMAND")
-                .or(configured.get("core.sshcommand"))
-                .and_then(shlex::split);
-            // A file of settings could be one that the session writes.
-            let own = own.filter(|words| {
-                words.first().is_some_and(|first| first == "ssh")
-                    && !words.iter().any(|word| word.starts_with("-F"))
-            });
-            ssh.arguments.splice(..0, own.into_iter().flatten().skip(1));
-            let resolved =
-                output_of(settings.command("ssh").arg("-G").args(&ssh.arguments)).unwrap_or_default();
-            // A name with no dot is an alias, and `gh` resolves it too.
-            let host = resolved
-                .lines()
-                .find_map(|line| line.strip_prefix("hostname "))
-                .map(|host| host.trim_start_matches("ssh."));
-            origin.web.set_host(host.or(Self::at(&address)?.web.host_str())).ok()?;
-            origin.spellings.extend([written.to_owned(), address]);
-        }
-        let references = git(
-            settings,
-            &[
-                "for-each-ref",
-                "--format=%(objectname) %(refname:lstrip=3) %(symref:lstrip=3)",
-                "refs/remotes/origin",
-            ],
+        let (fetched, pushed) = (
+            settings.git(&["remote", "get-url", "origin"])?,
+            settings.git(&["remote", "get-url", "--push", "origin"])?,
         );
+        let mut origin = Self::at(&fetched)?;
+        let for_pushes = Self::at(&pushed).filter(|it| it.ssh.is_some() && it.path == origin.path);
+        origin.ssh = for_pushes.as_ref().and_then(|it| it.ssh.clone()).or(origin.ssh);
+        if let Some(ssh) = &mut origin.ssh {
+            let host = ssh.resolve(settings, configured)?;
+            if !fetched.starts_with("http") {
+                origin.web.set_host(Some(host.trim_start_matches("ssh."))).ok()?;
+            }
+            let also_pushed = [Some(pushed), configured.get("remote.origin.pushurl").map(str::to_owned)];
+            origin.spellings.extend(
+                for_pushes
+                    .into_iter()
+                    .flat_map(|_| also_pushed.clone())
+                    .flatten()
+                    .chain([written.to_owned(), fetched]),
+            );
+        }
+        origin.is_trusted = origin.has_api_host()
+            || origin.host() == "gitlab.com"
+            || Logins::new(&origin, settings, configured).exist();
+        let references = settings.git(&[
+            "for-each-ref",
+            "--format=%(objectname) %(refname:lstrip=3) %(symref:lstrip=3)",
+            "refs/remotes/origin",
+        ]);
         for line in references.unwrap_or_default().lines() {
             origin.words.extend(line.split_whitespace().map(str::to_owned));
             origin.default_branch =
                 origin.default_branch.take().or(line.split_whitespace().nth(2).map(str::to_owned));
         }
         origin.words.extend(settings.text(".git/shallow").lines().map(str::to_owned));
-        origin.words.extend(git(settings, &["branch", "--show-current"]));
+        origin.words.extend(settings.git(&["branch", "--show-current"]));
         Some(origin)
     }
 
@@ -151,6 +202,7 @@ impl Origin {
             ssh,
             spellings: BTreeSet::new(),
             default_branch: None,
+            is_trusted: false,
             words: BTreeSet::new(),
         })
     }
@@ -162,11 +214,6 @@ impl Origin {
     /// github.com and its kin have their API on a host of its own.
     fn has_api_host(&self) -> bool {
         self.host() == "github.com" || self.host().ends_with(".ghe.com")
-    }
-
-    /// Whether anyone can have an account there, so that the host's owner is not the repository's.
-    pub fn is_public_host(&self) -> bool {
-        self.has_api_host() || self.host() == "gitlab.com"
     }
 
     fn address(&self, path: &str) -> Url {
@@ -227,68 +274,5 @@ impl Origin {
             .or_else(|| rest(Api::GitHub))
             .or_else(|| rest(Api::GitLab))
             .or_else(|| in_repository().map(Part::Git))
-    }
-
-    /// The token that the host's own command-line client would use.
-    pub fn api_token(&self, settings: &Settings, api: Api) -> Option<String> {
-        let is_named_by = |variables: &[&str]| {
-            let hosts = variables.iter().filter_map(|name| settings.variable(name));
-            hosts
-                .map(|host| host.rsplit("://").next().unwrap_or(host).trim_end_matches('/'))
-                .any(|host| host == self.web.authority())
-        };
-        // A variable's token goes to no host that only the repository has named.
-        let variables = match api {
-            Api::GitHub if self.has_api_host() => &TOKEN_VARIABLES[..2],
-            Api::GitHub if is_named_by(&["GH_HOST", "GITHUB_SERVER_URL"]) => &TOKEN_VARIABLES[..4],
-            Api::GitLab if self.host() == "gitlab.com" || is_named_by(&["GITLAB_HOST", "CI_SERVER_URL"]) => {
-                &TOKEN_VARIABLES[4..]
-            }
-            _ => &[],
-        };
-        let stored = || {
-            let (program, arguments) = match api {
-                Api::GitHub => ("gh", &["auth", "token", "--hostname"][..]),
-                Api::GitLab => ("glab", &["config", "get", "token", "--host"][..]),
-            };
-            let mut command = settings.command(program);
-            TOKEN_VARIABLES.iter().chain(&["OAUTH_TOKEN"]).for_each(|name| _ = command.env_remove(name));
-            command.envs([
-                ("GH_NO_UPDATE_NOTIFIER", "1"),
-                ("GLAB_CHECK_UPDATE", "false"),
-                ("DO_NOT_TRACK", "1"),
-            ]);
-            output_of(command.args(arguments).arg(self.web.authority()))
-        };
-        variables.iter().find_map(|name| settings.variable(name)).map(str::to_owned).or_else(stored)
-    }
-
-    /// The value of `Authorization` that git would send.
-    pub fn git_login(&self, settings: &Settings) -> Option<String> {
-        let url = self.git_url();
-        let header = || {
-            let header = git(settings, &["config", "--get-urlmatch", "http.extraheader", url.as_str()])?;
-            let (name, value) = header.split_once(':')?;
-            name.eq_ignore_ascii_case("authorization").then(|| value.trim().to_owned())
-        };
-        let in_address = || {
-            let address: Url = git(settings, &["ls-remote", "--get-url", "origin"])?.parse().ok()?;
-            login_in(&address).filter(|_| address.origin() == url.origin() && address.password().is_some())
-        };
-        // Outside the repository, whose own helper could be a program that the session has written.
-        let from_helper = || {
-            let mut helper =
-                settings.command("git").args(["credential", "fill"]).stdin(Stdio::piped()).spawn().ok()?;
-            writeln!(helper.stdin.take()?, "url={url}\n").ok()?;
-            let answer = String::from_utf8(helper.wait_with_output().ok()?.stdout).ok()?;
-            let value = |key: &str| answer.lines().find_map(|line| line.strip_prefix(key));
-            Some(basic(value("username=")?, value("password=")?))
-        };
-        let from_token = || {
-            [Api::GitHub, Api::GitLab]
-                .into_iter()
-                .find_map(|api| Some(basic("oauth2", &self.api_token(settings, api)?)))
-        };
-        header().or_else(in_address).or_else(from_helper).or_else(from_token)
     }
 }

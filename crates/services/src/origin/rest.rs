@@ -103,6 +103,7 @@ impl Request<'_> {
         let (table, mut kept) = (self.table(), BTreeMap::new());
         for (name, value) in url::form_urlencoded::parse(self.query.as_bytes()) {
             let made = number(&value)
+                .filter(|number| number.len() <= 3)
                 .or_else(|| (table.words.has(&value) || known.has_name(&value)).then(|| value.to_string()));
             let refusal = || Denial::new(format!("ask origin with a text of its own for {}", quoted(&name)));
             kept.insert(name.to_string(), made.filter(|_| table.parameters.has(&name)).ok_or_else(refusal)?);

@@ -93,7 +93,7 @@ impl Protocol for Crates {
         let made = address(template, name, version).filter(|made| made.origin() == url.origin())?;
         Some(Wish::Release {
             name: self.normal(name),
-            version: format!("{name} {version}"),
+            version: Some(format!("{name} {version}")),
             url: made,
             teaches: false,
         })

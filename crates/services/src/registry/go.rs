@@ -54,7 +54,7 @@ impl Protocol for Go {
         let release = |name: &str, version: &str, teaches, path: &dyn Fn(String, String) -> String| {
             let (name, version) = (unescaped(name), unescaped(version));
             let url = below(index, &path(escaped(&name), escaped(&version)))?;
-            Some(Wish::Release { name, version, url, teaches })
+            Some(Wish::Release { name, version: Some(version), url, teaches })
         };
         if let Some((name, version)) = path.strip_prefix("lookup/").and_then(|it| it.split_once('@')) {
             return release(name, version, false, &|name, version| format!("{start}lookup/{name}@{version}"));

@@ -111,16 +111,9 @@ impl Protocol for Maven {
         if !classifier.is_empty() && !classifier.strip_prefix('-').is_some_and(is_known) {
             return None;
         }
-        Some(if catalog.has_version(ANY_PACKAGE, version) {
-            Wish::About(name, url)
-        } else {
-            Wish::Release {
-                name,
-                version: version.into(),
-                url,
-                teaches: whole.ends_with(".pom") || whole.ends_with(".module"),
-            }
-        })
+        let teaches = whole.ends_with(".pom") || whole.ends_with(".module");
+        let version = Some(version.to_owned()).filter(|version| !catalog.has_version(ANY_PACKAGE, version));
+        Some(Wish::Release { name, version, url, teaches })
     }
 
     fn index_of(&self, index: &Url, name: &str) -> Option<Url> {

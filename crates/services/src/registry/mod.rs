@@ -57,10 +57,10 @@ enum Wish {
     Index(String),
     /// Something else about a package, at an address made from its name.
     About(String, Url),
-    /// A file at an address made from the name and the version.
+    /// A file at an address made from the name and the version, which is None if it is known already.
     Release {
         name: String,
-        version: String,
+        version: Option<String>,
         url: Url,
         teaches: bool,
     },
@@ -239,7 +239,9 @@ impl Registries {
         Some(match &wish {
             Wish::Index(_) => Verdict::Fetch(registry.download(name, index, true)),
             Wish::About(_, url) => Verdict::Fetch(registry.download(name, url.clone(), true)),
-            Wish::Release { version, url, teaches, .. } if catalog.has_version(name, version) => {
+            Wish::Release { version, url, teaches, .. }
+                if version.as_ref().is_none_or(|version| catalog.has_version(name, version)) =>
+            {
                 Verdict::Fetch(registry.download(name, url.clone(), *teaches))
             }
             _ => learn_first(name, index).unwrap_or_else(|| {

@@ -78,7 +78,13 @@ fn add_resolved(name: &str, version: &str, url: Option<&str>, catalog: &mut Cata
     let is_usual = |url: &&str| {
         url.matches("/-/").count() == 1 && !url.contains("/-/@") && release_at(url) == Some((name, version))
     };
-    if let Some(Ok(url)) = url.filter(|url| !is_usual(url)).map(Url::parse) {
+    // A lockfile must not aim the mirror's login at its other pages.
+    let is_release = |url: &&str| {
+        url.contains(version)
+            && !url.contains(['?', ';'])
+            && (url.ends_with(".tgz") || url.contains("/download/"))
+    };
+    if let Some(Ok(url)) = url.filter(|url| !is_usual(url) && is_release(url)).map(Url::parse) {
         catalog.add_file(name, url, false);
     }
 }
@@ -125,7 +131,7 @@ impl Protocol for Npm {
         let name = path.get(..length - 1)?;
         let release = |version: &str, url| Wish::Release {
             name: name.into(),
-            version: version.into(),
+            version: Some(version.into()),
             url,
             teaches: false,
         };

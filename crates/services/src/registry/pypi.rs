@@ -35,7 +35,11 @@ fn add_listed(value: &Value, is_list: bool, catalog: &mut Catalog) {
             if let (Some(name), Some(version)) = (value["name"].as_str(), value["version"].as_str()) {
                 catalog.add_version(&Pypi.normal(name), version);
                 let files = value["wheels"].as_array().into_iter().flatten().chain([&value["sdist"]]);
-                for url in files.filter_map(|file| file["url"].as_str()?.parse().ok()) {
+                // A lockfile must not aim the mirror's login at its other pages.
+                let is_release = |url: &Url| {
+                    url.query().is_none() && !url.path().contains(';') && release_at(url).is_some()
+                };
+                for url in files.filter_map(|file| file["url"].as_str()?.parse().ok()).filter(is_release) {
                     catalog.add_file(&Pypi.normal(name), url, false);
                 }
             }

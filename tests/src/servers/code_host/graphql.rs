@@ -22,7 +22,7 @@ fn tree(path: &str) -> Value {
     let pull = json!({
         "__typename": "PullRequest", "id": format!("PR_{name}"), "number": 8, "title": "Keep the cart", "body": "Stores it", "state": "OPEN",
         "author": user, "baseRefName": "main", "headRefName": "cart", "commits": commits, "url": format!("https://github.com/{path}/pull/8"),
-        "closingIssuesReferences": {"nodes": [foreign_issue]},
+        "headRef": {"repository": {"id": "R_fork"}}, "closingIssuesReferences": {"nodes": [foreign_issue]},
     });
     let repository = json!({
         "__typename": "Repository", "id": format!("R_{name}"), "name": name, "owner": {"login": owner}, "hasIssuesEnabled": true,

@@ -51,6 +51,7 @@ fn http_backend(request: &Request, path: &str, query: &str) -> Reply {
     let mut git = git.spawn().unwrap();
     git.stdin.take().unwrap().write_all(&request.body).unwrap();
     let mut output = BufReader::new(git.stdout.take().unwrap());
+    std::thread::spawn(move || git.wait());
     let head: Vec<_> =
         output.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let kind = head.iter().find_map(|line| line.strip_prefix("Content-Type: ")).unwrap_or("text/plain");
@@ -58,7 +59,7 @@ fn http_backend(request: &Request, path: &str, query: &str) -> Reply {
         let mut chunk = vec![0; 1 << 16];
         let length = output.read(&mut chunk).unwrap();
         chunk.truncate(length);
-        if length == 0 { git.wait().ok().and(None) } else { Some(chunk) }
+        (length > 0).then_some(chunk)
     });
     Reply::stream(kind, chunks)
 }
