@@ -111,6 +111,9 @@ pub struct Answer {
     pub reason: Option<String>,
     pub for_model: Option<String>,
     pub for_user: Option<String>,
+    /// The person is being asked, so the hook is to send its event again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waiting: bool,
 }
 
 impl HookReport {

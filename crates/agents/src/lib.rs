@@ -135,7 +135,7 @@ impl fmt::Display for Agent {
 
 /// Writes the files that agents are pointed at.
 pub fn lay_out(wiring: &Wiring) -> Result<()> {
-    claude::standby::write_plugin(wiring)?;
+    claude::standby::write_plugins(wiring)?;
     gemini::settings::write_files(wiring)
 }
 

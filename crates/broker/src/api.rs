@@ -1,13 +1,15 @@
 //! Requests to the code host's REST and GraphQL APIs.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::Value;
 use taint_policy::Act;
 use taint_services::Denial;
 use taint_services::origin::{Api, Known, Part, graphql, rest};
 use taint_services::secrets::Secrets;
+use taint_system::text::quoted;
 use taint_wire::broker::Query;
+use tokio::task::block_in_place;
 use url::Url;
 
 use crate::messages::{Answer, Request, Response};
@@ -40,7 +42,7 @@ impl Broker {
         let body = request.body(LARGEST_REQUEST).await?;
         let answer = match part {
             Part::Rest(_, path) => self.rest(host, api, path, request, &body).await?,
-            _ => self.graphql(host, &body).await?,
+            _ => self.graphql(host, request, &body).await?,
         };
         self.daemon.ask::<()>(&Query::ReadsOrigin)?;
         Ok(answer.into_response())
@@ -64,17 +66,23 @@ impl Broker {
         let (method, query) = (request.method.as_str(), request.url.query().unwrap_or_default());
         let asked = rest::Request { api, method, path, query, accept: request.header("accept"), body };
         let call = self.judge(host, api, |known| asked.judge(known)).await?;
-        let body =
-            call.write.map(|(act, body)| self.check_write(host, &[act], &body).map(|()| body)).transpose()?;
+        if let Some((act, body)) = &call.write {
+            self.permit(host, request, |grants, secrets| rest::check_write(act, body, grants, secrets))
+                .await??;
+        }
+        let body = call.write.map(|(_, body)| body);
         let url = host.origin.rest_url(api).join(&call.path)?;
         let (answer, json) = self.call(host, api, request.method.clone(), url, call.accept, body).await?;
         json.iter().for_each(|json| host.known.lock().add_texts(json));
         Ok(answer)
     }
 
-    async fn graphql(&self, host: &CodeHost, body: &[u8]) -> Result<Answer> {
+    async fn graphql(&self, host: &CodeHost, request: &Request, body: &[u8]) -> Result<Answer> {
         let call = self.judge(host, Api::GitHub, |known| graphql::judge(body, known)).await?;
-        self.check_write(host, &call.acts, &call.body)?;
+        for act in &call.acts {
+            self.permit(host, request, |grants, secrets| rest::check_write(act, &call.body, grants, secrets))
+                .await??;
+        }
         let (url, body) = (host.origin.graphql_url(), Some(call.body.clone()));
         let (mut answer, json) = self.call(host, Api::GitHub, Method::POST, url, GRAPHQL_TYPES, body).await?;
         if let Some(json) = json {
@@ -93,23 +101,48 @@ impl Broker {
         if let Ok(call) = judge(&host.known.lock()) {
             return Ok(call);
         }
-        let describe = || async {
-            let url = host.origin.rest_url(api).join(&rest::description(api, &host.origin.path))?;
-            let (_, json) = self.call(host, api, Method::GET, url, "application/json", None).await?;
-            json.iter().for_each(|json| host.known.lock().add_description(json));
-            anyhow::Ok(())
-        };
-        let _ = tokio::join!(host.described.get_or_try_init(describe), self.references(host));
+        let _ = tokio::join!(self.describe(host, api), self.references(host));
         Ok(judge(&host.known.lock())?)
     }
 
-    fn check_write(&self, host: &CodeHost, acts: &[Act], body: &str) -> Result<()> {
-        acts.iter().try_for_each(|act| {
-            Ok(rest::check_write(act, body, &self.daemon.grants()?, &self.secrets(host)?)?)
-        })
+    async fn describe(&self, host: &CodeHost, api: Api) -> Result<()> {
+        let describe = || async {
+            let url = host.origin.rest_url(api).join(&rest::description(api, &host.origin.path))?;
+            let (answer, json) = self.call(host, api, Method::GET, url, "application/json", None).await?;
+            host.known
+                .lock()
+                .add_description(&json.filter(|_| answer.status.is_success()).context("no description")?);
+            Ok(())
+        };
+        host.described.get_or_try_init(describe).await.copied()
     }
 
-    pub(crate) fn secrets(&self, host: &CodeHost) -> Result<Secrets> {
+    /// Judges a write. If only a grant is missing, asks the person for it.
+    pub(crate) async fn permit<T>(
+        &self,
+        host: &CodeHost,
+        request: &Request,
+        judge: impl Fn(&[Act], &Secrets) -> Result<T, Denial>,
+    ) -> Result<Result<T, Denial>> {
+        let (mut grants, secrets) = (self.daemon.grants()?, self.secrets(host)?);
+        let mut denial = match block_in_place(|| judge(&grants, &secrets)) {
+            Err(denial) if denial.grant.is_some() => denial,
+            verdict => return Ok(verdict),
+        };
+        if host.origin.is_trusted && self.describe(host, Api::GitHub).await.is_err() {
+            let _ = self.describe(host, Api::GitLab).await;
+        }
+        let is_private = host.known.lock().is_private;
+        let readers = if is_private { "a private repository" } else { "which anyone may be able to read" };
+        denial.what += &format!(" on {}, {readers}", quoted(&host.origin.path));
+        if !self.daemon.permits(&request.caller, &denial, is_private)? {
+            return Ok(Err(denial));
+        }
+        grants.extend(denial.grant);
+        Ok(block_in_place(|| judge(&grants, &secrets)))
+    }
+
+    fn secrets(&self, host: &CodeHost) -> Result<Secrets> {
         let mut values: Vec<String> = self.daemon.ask(&Query::Secrets)?;
         values.extend(host.tokens());
         Ok(Secrets::new(&values))

@@ -33,12 +33,17 @@ impl Daemon {
     }
 
     pub fn refused(&self, caller: &Handover, denial: &Denial) {
-        let target = Target::Service { what: denial.what.clone(), grant: denial.grant.clone() };
         // The request is refused whether or not the daemon hears of it.
-        let _ = self.ask::<()>(&Query::Refused(Refusal {
-            pid: caller.pid,
-            program: caller.program.clone(),
-            target,
-        }));
+        let _ = self.ask::<()>(&Query::Refused(refusal(caller, denial)));
     }
+
+    /// Waits for the person's answer, if there is one to ask.
+    pub fn permits(&self, caller: &Handover, denial: &Denial, is_bounded: bool) -> Result<bool> {
+        self.ask(&Query::Ask { refusal: refusal(caller, denial), is_bounded })
+    }
+}
+
+fn refusal(caller: &Handover, denial: &Denial) -> Refusal {
+    let target = Target::Service { what: denial.what.clone(), grant: denial.grant.clone() };
+    Refusal { pid: caller.pid, program: caller.program.clone(), target }
 }

@@ -15,7 +15,7 @@ use taint_services::origin::push::{self, Push};
 use taint_system::text::{plain, quoted, shell_word};
 use taint_wire::broker::Query;
 use tokio::io::AsyncWriteExt;
-use tokio::task::block_in_place;
+
 use tokio_util::io::ReaderStream;
 
 use crate::messages::{Answer, Request, Response, typed};
@@ -110,12 +110,11 @@ impl Broker {
         if push.is_empty() {
             return Ok(reply(PUSH, "result", ""));
         }
-        let (references, grants) = (self.references(host).await?, self.daemon.grants()?);
-        let secrets = self.secrets(host)?;
-        let verdict = block_in_place(|| {
-            push.judge(&references, &grants, &secrets, &mut host.pushed.lock(), &mut host.known.lock())
-        });
-        match verdict {
+        let references = self.references(host).await?;
+        let judge = |grants: &[_], secrets: &_| {
+            push.judge(&references, grants, secrets, &mut host.pushed.lock(), &mut host.known.lock())
+        };
+        match self.permit(host, request, judge).await? {
             Ok(commands) => Ok(self
                 .exchange(host, PUSH, vec![commands.into(), body.slice_ref(push.pack)])
                 .await?

@@ -94,6 +94,7 @@ pub fn serve() -> Result<()> {
         origin: pinned.filter(|_| rights.services.contains(&Service::Origin)),
         fronts: fronts.clone(),
         proxies: settings.proxies(),
+        ports: project.ports.clone(),
         stand_ins: makings.stand_ins(),
         placeholders: makings.placeholders(),
     };

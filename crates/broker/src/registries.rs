@@ -5,8 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::join_all;
 use reqwest::Method;
+use taint_policy::Service;
+use taint_services::Denial;
 use taint_services::registry::{self, Download, Registry, Verdict};
+use taint_services::secrets::Secrets;
 use taint_services::settings::login_for;
+use taint_wire::broker::Query;
 use tokio::time::{Instant, timeout};
 
 use crate::messages::{self, Answer, Request, Response};
@@ -44,9 +48,21 @@ impl Broker {
                 Verdict::Unknown(..) if grants.is_none() => grants = Some(self.daemon.grants()?),
                 Verdict::Unknown(registry, _)
                     if Instant::now() < deadline && self.follow_leads(&registry).await => {}
+                Verdict::Unknown(registry, denial)
+                    if self.permits_package(request, &registry, &denial)? =>
+                {
+                    grants.get_or_insert_default().extend(denial.grant)
+                }
                 Verdict::Unknown(_, denial) | Verdict::Refuse(denial) => return Err(denial.into()),
             }
         }
+    }
+
+    fn permits_package(&self, request: &Request, registry: &Registry, denial: &Denial) -> Result<bool> {
+        let secrets = Secrets::new(&self.daemon.ask::<Vec<String>>(&Query::Secrets)?);
+        // A Go module's name leads the proxy to any host.
+        Ok(!secrets.are_in(denial.what.as_bytes())
+            && self.daemon.permits(&request.caller, denial, registry.service != Service::Go)?)
     }
 
     /// Returns whether anything new may have been learnt.

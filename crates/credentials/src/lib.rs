@@ -3,6 +3,7 @@
 //! A file is found by its name and content, and from then on known by its inode, so that links and renames
 //! change nothing. The [`Inventory`] holds what is known. It enforces nothing: it hands each find to a backend.
 
+pub mod development;
 mod inventory;
 pub mod opener;
 pub mod redactor;

@@ -21,7 +21,8 @@ use crate::{Caller, Identify, http, proxy, resolve, tls};
 const WEB_PORTS: [u16; 2] = [80, 443];
 /// After this, a silent client is taken to be waiting for the server's greeting.
 const GREETING_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// Long enough for the person's answers.
+const LONGEST_BEGINNING: Duration = Duration::from_secs(600);
 const BUFFER_BYTES: usize = 128 << 10;
 const MOST_CONNECTIONS_A_SESSION: usize = 1024;
 
@@ -75,7 +76,7 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     client.set_nodelay(true)?;
     let (reader, mut to_client) = client.split();
     let mut from_client = BufReader::with_capacity(BUFFER_BYTES, reader);
-    let begun = timeout(LONGEST_SILENCE, begin(caller, &mut from_client, &mut to_client)).await??;
+    let begun = timeout(LONGEST_BEGINNING, begin(caller, &mut from_client, &mut to_client)).await??;
     let Some(Begun { caller, opening, host, mut server }) = begun else { return Ok(()) };
     let caller = &caller;
     server.set_nodelay(true)?;
@@ -130,6 +131,11 @@ async fn begin(
             .filter(|(front, addresses)| is_wanted(front, addresses))
             .map(|(front, _)| front)
             .collect();
+        let aliased = caller.blocking(move |caller| caller.session.name_behind(wanted.ip())).await?;
+        if let Some(name) = &aliased {
+            caller.await_answer(name, wanted.port()).await?;
+            check_host(&caller, name).await?;
+        }
         let opening = await_opening(&caller, client, !fronts.is_empty()).await?;
         let host = opening.as_ref().and_then(Opening::host).map(str::to_owned);
         let named = host.clone().unwrap_or_else(|| wanted.ip().to_string());
@@ -143,7 +149,7 @@ async fn begin(
         if let Some(opening) = &opening {
             check_opening(&caller, opening).await?;
         }
-        let (host, server) = connect(&caller, host).await?;
+        let (host, server) = connect(&caller, host.or(aliased)).await?;
         return Ok(Some(Begun { caller, opening, host, server }));
     };
 

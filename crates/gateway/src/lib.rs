@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use taint_rules::Role;
-use taint_session::Session;
+use taint_session::{ANSWER_PAUSE, Session, Standing};
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::Relay;
 use tokio::task::spawn_blocking;
@@ -81,8 +81,28 @@ impl Caller {
         Ok(spawn_blocking(move || work(&caller)).await?)
     }
 
+    fn refusal(&self, target: Target) -> Refusal {
+        Refusal { pid: self.pid, program: self.program.clone(), target }
+    }
+
     fn refuse(&self, target: Target) {
-        self.session.refused(Refusal { pid: self.pid, program: self.program.clone(), target });
+        self.session.refused(self.refusal(target));
+    }
+
+    /// Waits for the person's answer about a name that is not granted, if there is anyone to ask.
+    async fn await_answer(&self, name: &str, port: u16) -> Result<()> {
+        let refusal = self.refusal(Target::Host { name: name.into(), port: Some(port) });
+        loop {
+            let (name, refusal) = (name.to_owned(), refusal.clone());
+            let is_waiting = move |caller: &Self| {
+                !caller.session.may_reach(caller.role, &name, Some(port))
+                    && caller.session.consult(&refusal, false) == Standing::Waiting
+            };
+            if self.role != Role::Tool || !self.blocking(is_waiting).await? {
+                return Ok(());
+            }
+            tokio::time::sleep(ANSWER_PAUSE).await;
+        }
     }
 
     /// Whether the caller may reach a name that it has sent. If not, that is recorded.

@@ -19,6 +19,7 @@ pub fn port_of(head: &Head) -> u16 {
 /// Unless the request's host is granted, tells the client why not.
 pub async fn check(caller: &Caller, head: &Head, client: &mut (impl AsyncWrite + Unpin)) -> Result<bool> {
     let (host, port) = (head.host.clone(), port_of(head));
+    caller.await_answer(&host, port).await?;
     if caller.blocking(move |caller| caller.admits(&host, Some(port))).await? {
         return Ok(true);
     }

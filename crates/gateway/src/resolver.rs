@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, QTYPE, Question, RCODE, ResourceRecord, TYPE};
+use taint_rules::Role;
 use taint_session::Ways;
 use taint_system::file::random_number;
 use taint_system::hosts_file;
 use taint_wire::broker::FRONT_ADDRESS;
+use taint_wire::refusal::Target;
 use tokio::net::UdpSocket;
 use tokio::sync::Semaphore;
 
@@ -59,7 +61,7 @@ fn answer(caller: &Caller, query: &[u8]) -> Option<Vec<u8>> {
     let Some((id, question)) =
         Packet::parse(query).ok().and_then(|query| Some((query.id(), query.questions.into_iter().next()?)))
     else {
-        caller.refuse(taint_wire::refusal::Target::Address { address: caller.wanted });
+        caller.refuse(Target::Address { address: caller.wanted });
         return None;
     };
     let name = normalise(&question.qname.to_string());
@@ -98,6 +100,15 @@ fn look_up(caller: &Caller, name: &str, kind: QTYPE) -> Option<Vec<RData<'static
     let service = SERVICES.iter().find_map(|service| name.strip_prefix(service)?.strip_prefix("._tcp."));
     let host = service.filter(|_| kind == TYPE::SRV.into()).unwrap_or(name);
     let is_guess = hosts_file::is_search_guess(host) && !caller.session.may_reach(caller.role, host, None);
+    let may_ask =
+        !is_guess && caller.role == Role::Tool && [TYPE::A, TYPE::AAAA].map(QTYPE::from).contains(&kind);
+    if may_ask
+        && !caller.session.may_reach(caller.role, name, None)
+        && let Some(alias) =
+            caller.session.alias_for(caller.refusal(Target::Host { name: name.into(), port: None }))
+    {
+        return Some(vec![RData::A(alias.into())]);
+    }
     if is_guess || !caller.admits(host, None) {
         return None;
     }

@@ -1,5 +1,6 @@
 //! What a grant can open.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -9,18 +10,32 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 
+use crate::call::SHELLS;
 use crate::inputs::Places;
-use crate::{Act, PolicyError};
+use crate::{Act, PolicyError, ToolCall};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Destination {
-    Host { name: HostPattern, port: Option<u16> },
-    Network { network: IpNet, port: Option<u16> },
+    Host {
+        name: HostPattern,
+        port: Option<u16>,
+    },
+    Network {
+        network: IpNet,
+        port: Option<u16>,
+    },
     Unix(PathBuf),
     File(PathBuf),
     Listen(u16),
     Service(Act),
+    /// The calls of one tool that a preset asks about: `NAME`, or `NAME/HOST` for those with an address.
+    Tool(String),
+    /// A `.env` whose secrets are all among these digests is no credential.
+    Development {
+        path: PathBuf,
+        secrets: BTreeSet<String>,
+    },
 }
 
 /// `example.com`, or `*.example.com` for every name below it.
@@ -56,7 +71,7 @@ impl FromStr for HostPattern {
             }
             _ => Err(PolicyError::new(format!(
                 "`{text:.80}` is not a destination: use HOST[:PORT], *.DOMAIN, an address or \
-                 CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME or origin:ACT"
+                 CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME, origin:ACT or tool:NAME"
             ))),
         }
     }
@@ -76,6 +91,16 @@ impl Destination {
             }
             _ => false,
         }
+    }
+
+    /// The grant that lets `call` through where a preset would ask. None for a shell, whose calls can be anything.
+    pub fn for_call(call: &ToolCall) -> Option<Self> {
+        let host = call
+            .input
+            .get("url")
+            .map(|url| Some(format!("/{}", Url::parse(url.as_str()?).ok()?.host_str()?)));
+        let grant = format!("tool:{}{}", call.name, host.unwrap_or(Some(String::new()))?);
+        grant.parse().ok().filter(|grant| matches!(grant, Self::Tool(_)) && !SHELLS.contains(&call.name))
     }
 
     /// Whether a grant of this opens all of `other`.
@@ -117,6 +142,19 @@ impl FromStr for Destination {
         match text.split_once(':') {
             Some(("unix", rest)) => return path(rest).map(Self::Unix),
             Some(("file", rest)) => return path(rest).map(Self::File),
+            Some(("tool", name))
+                if name.starts_with(char::is_alphabetic)
+                    && name.bytes().all(|byte| byte.is_ascii_graphic()) =>
+            {
+                return Ok(Self::Tool(name.into()));
+            }
+            Some(("development", rest)) if rest.contains('#') => {
+                let (file, secrets) = rest.rsplit_once('#').unwrap_or_default();
+                return path(file).map(|path| Self::Development {
+                    path,
+                    secrets: secrets.split_terminator(',').map(str::to_owned).collect(),
+                });
+            }
             Some(("listen", rest)) => return port(rest).map(Self::Listen),
             _ => refuse_url(text)?,
         }
@@ -169,6 +207,15 @@ impl fmt::Display for Destination {
             Self::File(path) => return write!(f, "file:{}", path.display()),
             Self::Listen(port) => return write!(f, "listen:{port}"),
             Self::Service(act) => return act.fmt(f),
+            Self::Tool(name) => return write!(f, "tool:{name}"),
+            Self::Development { path, secrets } => {
+                return write!(
+                    f,
+                    "development:{}#{}",
+                    path.display(),
+                    Vec::from_iter(secrets.iter().cloned()).join(",")
+                );
+            }
             Self::Host { name, port } => (name.to_string(), port),
             Self::Network { network, port } if network.prefix_len() == network.max_prefix_len() => {
                 (network.addr().to_string(), port)

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use taint_rules::State;
 
+use crate::Label;
 use crate::call::Facts;
 use crate::compile::Rank;
 use crate::error::one_line;
@@ -62,7 +63,17 @@ impl Policy {
             .filter(|sink| sink.when.holds(held_labels, restricted) && sink.covers(scene))
             .filter(|sink| self.exception(sink.name(), scene, Some(held_labels)).is_none())
             .filter(|sink| !self.task_replaces(sink))
-            .map(|sink| sink.verdict(scene));
+            .filter_map(|sink| {
+                let mut verdict = sink.verdict(scene);
+                // With no stranger's text, nobody but the user can have asked for the call.
+                if sink.built_in && *sink.id == "outbound-secret" && !held_labels.contains(&Label::UNTRUSTED)
+                {
+                    verdict.action = Action::Ask;
+                }
+                let is_answered =
+                    || Destination::for_call(call).is_some_and(|answer| grants.contains(&answer));
+                (!(sink.built_in && verdict.action == Action::Ask && is_answered())).then_some(verdict)
+            });
         let task = self.task.as_ref().and_then(|task| task.objection(self, scene, held_labels));
         let allow = CallVerdict { action: Action::Allow, rule: String::new(), reason: String::new() };
         let harder = |a: CallVerdict, b: CallVerdict| if b.action > a.action { b } else { a };

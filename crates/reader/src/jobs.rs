@@ -15,8 +15,10 @@ use taint_system::file::FileId;
 use taint_system::lines;
 use taint_system::user::User;
 use taint_wire::protocol::{Reply, Start};
+use taint_wire::session::Grant;
 
 use crate::git::{self, Repositories};
+use crate::lasting_grants::remember;
 use crate::{Replay, Survey};
 
 /// [`crate::Reader`] has a method for each, which says what it gives.
@@ -29,6 +31,7 @@ pub enum Job {
     AddsGitCommand { old: OsString, new: OsString, new_inode: u64 },
     Extent { agent: Agent, transcript: PathBuf },
     Replay(Box<Replay>),
+    Remember { project: PathBuf, grant: Grant },
 }
 
 impl Job {
@@ -47,6 +50,9 @@ impl Job {
                 to_value(git::adds_command(old.as_ref(), new.as_ref(), new_inode)?)
             }
             Self::Extent { agent, transcript } => to_value(agent.extent(&transcript)?),
+            Self::Remember { project, grant } => {
+                to_value(remember(&user.home, &project, &[grant.destination], grant.only_labels.as_ref())?)
+            }
             Self::Replay(replay) => to_value(replay.run()?),
         }?)
     }

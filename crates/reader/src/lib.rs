@@ -8,6 +8,7 @@
 
 pub mod git;
 mod jobs;
+pub mod lasting_grants;
 pub mod policy_files;
 mod process;
 mod replay;

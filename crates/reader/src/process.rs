@@ -16,6 +16,7 @@ use taint_system::file::FileId;
 use taint_system::lines;
 use taint_system::user::User;
 use taint_wire::protocol::{LONGEST_REQUEST, Reply, Start};
+use taint_wire::session::Grant;
 
 use crate::jobs::Job;
 use crate::{Replay, Replayed, Survey};
@@ -76,6 +77,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads all that a new session's set-up rests on.
+    /// Adds a grant to the user's policy.
+    pub fn remember(&mut self, project: &Path, grant: Grant) -> Result<()> {
+        self.ask(Job::Remember { project: project.into(), grant })
+    }
+
     pub fn survey(&mut self, start: &Start) -> Result<Survey> {
         self.ask(Job::Survey(Box::new(start.clone())))
     }

@@ -54,6 +54,12 @@ pub fn front_of(url: &Url) -> Option<Front> {
     Some(Front { host: url.host_str()?.trim_matches(['[', ']']).into(), port: url.port_or_known_default()? })
 }
 
+/// Whether tools call this host for telemetry or updates.
+pub fn is_background(host: &str) -> bool {
+    std::iter::successors(Some(host), |name| Some(name.split_once('.')?.1))
+        .any(|name| table::TABLE.background.has(name))
+}
+
 fn decoded(text: &str) -> String {
     percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }

@@ -11,6 +11,7 @@ use taint_system::text::digest;
 use taint_wire::broker::Front;
 
 use crate::origin::Origin;
+use crate::pattern;
 use crate::registry::Registries;
 use crate::settings::Settings;
 
@@ -27,6 +28,8 @@ pub struct Project {
     pub registries: Registries,
     pub origin: Option<Origin>,
     pub signing: Option<Signing>,
+    /// The local ports that its files name.
+    pub ports: BTreeSet<u16>,
     /// The digest of the git settings that logins and authorities come from.
     seal: String,
 }
@@ -72,10 +75,12 @@ impl GitSettings {
 
 impl Project {
     pub fn read(settings: &Settings, git: &GitSettings) -> Self {
-        let mut registries = Registries::new(settings.mirrors());
+        let (mut registries, mut ports) = (Registries::new(settings.mirrors()), BTreeSet::new());
         for path in project_files(&settings.workspace) {
             let bytes = read_regular(&path, LARGEST_FILE).unwrap_or_default();
-            registries.read_project_file(&name_of(&path), &String::from_utf8_lossy(&bytes));
+            let (name, text) = (name_of(&path), String::from_utf8_lossy(&bytes));
+            registries.read_project_file(&name, &text);
+            ports.extend(names_ports(&name).then(|| ports_in(&text)).into_iter().flatten());
         }
         let is_signing = ["commit.gpgsign", "tag.gpgsign"].iter().any(|key| git.get(key) == Some("true"));
         let key = git.get("user.signingkey").or(git.get("user.email").filter(|_| is_signing));
@@ -83,7 +88,7 @@ impl Project {
             format: git.get("gpg.format").unwrap_or("openpgp").into(),
             key: key.into(),
         });
-        Self { registries, origin: Origin::read(settings, git), signing, seal: git.seal() }
+        Self { registries, origin: Origin::read(settings, git), signing, ports, seal: git.seal() }
     }
 
     /// Empties git settings that have changed since the first label.
@@ -101,6 +106,22 @@ impl Project {
         let of_registries = self.registries.known.iter().flat_map(|registry| registry.fronts());
         of_registries.chain(self.origin.iter().flat_map(Origin::fronts)).collect()
     }
+}
+
+fn names_ports(file_name: &str) -> bool {
+    pattern!(r"^(\.env.*|.*compose.*\.ya?ml|database\.yml|application.*\.(ya?ml|properties)|.*\.config\.[cm]?[jt]s|settings\.py|package\.json)$").is_match(file_name)
+}
+
+fn ports_in(text: &str) -> impl Iterator<Item = u16> {
+    let naming = pattern!(
+        r#"(?i-u)(?:localhost:|127\.0\.0\.1:|port["']?\s*[=: ]\s*["']?)(\d{4,5})\b|\b(\d{4,5}):\d{2,5}\b"#
+    );
+    let usual = [("postgres", 5432), ("mysql", 3306), ("redis", 6379), ("mongodb", 27017)];
+    let implied = usual
+        .into_iter()
+        .filter(|(scheme, _)| text.contains(&format!("={scheme}")) || text.contains(&format!("=\"{scheme}")))
+        .map(|(_, port)| port);
+    naming.captures_iter(text).filter_map(|found| found.extract::<1>().1[0].parse().ok()).chain(implied)
 }
 
 /// The files in a folder such as `requirements/` count as if they were named after it.
@@ -121,7 +142,7 @@ fn project_files(workspace: &Path) -> Vec<PathBuf> {
             let path = entry.path();
             let name = name_of(&path);
             if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                files.extend(Registries::is_project_file(&name).then_some(path));
+                files.extend((Registries::is_project_file(&name) || names_ports(&name)).then_some(path));
             } else if !SKIPPED.contains(&name.as_str()) && (!name.starts_with('.') || name == ".mvn") {
                 folders.push_back(path);
             }

@@ -14,6 +14,7 @@ pub static TABLE: LazyLock<Table> = LazyLock::new(|| {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Table {
+    pub background: Words,
     pub registries: BTreeMap<Service, RegistryFacts>,
     pub github: RestApi,
     pub gitlab: RestApi,

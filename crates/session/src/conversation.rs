@@ -11,7 +11,7 @@ use taint_reader::{Reader, Replay};
 use taint_store::labels::{Store, Watched};
 use taint_system::process::Process;
 use taint_system::text::quoted;
-use taint_wire::session::{Conversation, History, SessionInfo, Source};
+use taint_wire::session::{Conversation, Grant, History, SessionInfo, Source};
 
 /// For when it cannot be known what a session has seen.
 pub fn every_label(policy: &Policy, reason: &str) -> Vec<Source> {
@@ -43,6 +43,7 @@ pub struct Inherited {
     pub sources: Vec<Source>,
     /// The credentials that stay readable.
     pub kept: BTreeSet<PathBuf>,
+    pub grants: Vec<Grant>,
     /// Present if an earlier session held labels for it: the project as that one found it, if that was kept.
     pub project: Option<Option<String>>,
 }
@@ -59,8 +60,9 @@ impl Inheritance<'_> {
             stored.sources.extend(self.unwatched_turns(&stored, &mut project));
         }
         // With no agent, any process can name a conversation, and must gain nothing by it.
-        let (kept, project) = self.info.agent.map(|_| (stored.kept, project)).unwrap_or_default();
-        Ok(Inherited { sources: stored.sources, kept, project })
+        let (kept, project, grants) =
+            self.info.agent.map(|_| (stored.kept, project, stored.grants)).unwrap_or_default();
+        Ok(Inherited { sources: stored.sources, kept, project, grants })
     }
 
     /// The labels of what the conversation has read while no session watched it.

@@ -1,19 +1,22 @@
 //! Gives and ends a session's grants, and answers the gateway's questions about names.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use taint_policy::{Destination, Label};
+use taint_policy::{Act, Destination, Label, Service};
 use taint_rules::Role;
 use taint_store::labels::Durability;
+use taint_system::text::quoted;
 use taint_system::time::{Time, uptime};
 use taint_wire::audit::Entry;
 use taint_wire::broker::{Front, Proxy};
-use taint_wire::session::{Grant, History};
+use taint_wire::refusal::{Refusal, Target};
+use taint_wire::session::{Grant, History, Tally};
 use tokio::sync::watch;
 
+use crate::questions::Once;
 use crate::reach::Permissions;
 use crate::{Live, Session};
 
@@ -27,12 +30,11 @@ pub struct Ways {
 impl Session {
     /// The policy's and the user's together.
     pub(crate) fn grants(&self, live: &Live) -> Vec<Grant> {
-        let standing = self
-            .policy
-            .grants(&live.history.labels())
-            .into_iter()
-            .map(|destination| Grant { destination, until: None });
-        standing.chain(live.history.grants.iter().cloned()).collect()
+        let labels = live.history.labels();
+        let given = live.history.grants.iter().chain(live.questions.once.iter().map(|(grant, _)| grant));
+        let given =
+            given.filter(|grant| grant.only_labels.as_ref().is_none_or(|covered| labels.is_subset(covered)));
+        self.policy.grants(&labels).into_iter().map(Grant::from).chain(given.cloned()).collect()
     }
 
     pub(crate) fn permissions<'a>(&'a self, live: &'a Live) -> Permissions<'a> {
@@ -51,6 +53,23 @@ impl Session {
     pub fn may_reach(&self, role: Role, host: &str, port: Option<u16>) -> bool {
         let live = &*self.live.lock();
         live.ended.is_none() && self.permissions(live).opens_name(role, host, port)
+    }
+
+    /// An address at which a tool can wait for the person's answer about a name. None if nobody would be asked.
+    pub fn alias_for(&self, refusal: Refusal) -> Option<Ipv4Addr> {
+        let live = &mut *self.live.lock();
+        let Target::Host { name, .. } = &refusal.target else { return None };
+        let is_asked = live.questions.takes_more()
+            && !self.is_background(live, &refusal)
+            && self.wish_for(live, &refusal, Once::Call).is_some();
+        let alias = is_asked.then(|| live.reach.alias_for(name))??;
+        self.enforce(live).ok()?;
+        self.count(live, refusal, Tally::LOOK_UP, None, true);
+        Some(alias)
+    }
+
+    pub fn name_behind(&self, alias: IpAddr) -> Option<String> {
+        self.live.lock().reach.name_behind(alias).cloned()
     }
 
     /// What the gateway stands in for, for `role`.
@@ -126,6 +145,27 @@ impl Session {
         self.narrowed.receiver_count()
     }
 
+    /// Fails for a grant that could open nothing.
+    pub fn check_useful(&self, destination: &Destination) -> Result<()> {
+        let services = || self.policy.service_rights().services;
+        match destination {
+            Destination::Service(Act::Push | Act::Pr | Act::Comment) => ensure!(
+                services().contains(&Service::Origin),
+                "{destination} would open nothing: this session has no use of origin"
+            ),
+            Destination::Service(_) => ensure!(
+                !services().is_empty(),
+                "{destination} would open nothing: this session has no use of registries"
+            ),
+            Destination::File(path) => {
+                let is_file = self.info.user.with_rights(|| path.is_file());
+                ensure!(is_file, "{} would open nothing: it is no file", quoted(destination));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// With no `duration`, it lasts as long as the session.
     pub fn grant(&self, destination: Destination, duration: Option<Duration>, by: u32) -> Result<()> {
         ensure!(
@@ -133,10 +173,15 @@ impl Session {
             "the administrator's policy does not let users grant destinations"
         );
         let live = &mut *self.live.lock();
-        let grant = Grant { destination, until: duration.map(Time::after) };
+        let grant = Grant { until: duration.map(Time::after), ..destination.into() };
         live.history
             .deadlines
             .extend(duration.map(|duration| (grant.destination.to_string(), uptime() + duration)));
+        self.withdraw_if_granted(live, &grant.destination);
+        self.add_grant(live, grant, by)
+    }
+
+    pub(crate) fn add_grant(&self, live: &mut Live, grant: Grant, by: u32) -> Result<()> {
         live.history.grants.retain(|earlier| earlier.destination != grant.destination);
         live.history.grants.push(grant.clone());
         live.news.granted.push(grant.destination.clone());

@@ -20,10 +20,14 @@ use taint_wire::backend::Mechanism;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Grant, Source};
 
-use crate::{Live, Session, notice, taintguard};
+use crate::{Live, Session, Standing, notice, taintguard};
 
 const MOST_PENDING: usize = 256;
 const MOST_MENTIONS: usize = 1024;
+/// What sudo prints under seccomp.
+const SUDO_FAILURE: &str = "\"no new privileges\" flag";
+const SUDO_ADVICE: &str =
+    "sudo cannot work in this session, so the user has to run that command in another terminal";
 /// Stands for a call id where the user named a file.
 const BY_USER: &str = "";
 
@@ -61,12 +65,19 @@ impl Session {
                 answer = self.before_tool(call, &report.folder, authentic)?
             }
             Event::AfterTool { call, failed, output, digest } => {
-                self.after_tool(call, *failed, output, digest, authentic)?
+                answer.is_waiting = self.after_tool(call, *failed, output, digest, authentic)?;
+                if call.is_shell() && !answer.is_waiting && output.contains(SUDO_FAILURE) {
+                    self.tell_user(vec![SUDO_ADVICE.into()]);
+                    hint = Some(format!("{PREFIX} {SUDO_ADVICE}."));
+                }
             }
             Event::BeforeModel if !self.has_open_calls() => {}
             Event::BeforeModel | Event::Unreadable => self.settle_pending()?,
             Event::Start { resumed } => self.conversation_starts(*resumed),
             Event::Other => {}
+        }
+        if answer.is_waiting {
+            return Ok(answer);
         }
         let is_heard = match report.event {
             Event::BeforeTool { .. } => !report.agent.profile().deaf_before_tools,
@@ -76,7 +87,11 @@ impl Session {
         if is_heard {
             let live = &mut *self.live.lock();
             let state = self.state_of(live);
-            let notice = live.news.take(self.id(), state, &live.history.sources, self.policy.audit_only());
+            let granted: Vec<_> = self.grants(live).into_iter().map(|grant| grant.destination).collect();
+            let notice = live
+                .news
+                .take(self.id(), state, &live.history.sources, &granted)
+                .filter(|_| !self.policy.audit_only());
             (answer.for_model, answer.for_user) =
                 notice.map_or((None, None), |notice| (Some(notice.for_model), notice.for_user));
             let warnings = live.warnings.drain(..).map(|warning| format!("{} {warning}.", PREFIX));
@@ -119,6 +134,7 @@ impl Session {
             return Ok(None);
         }
         self.live.lock().memory.saw_prompt(text);
+        self.live.lock().questions.person_prompts();
         // The agent opens a mentioned file before it reports the prompt, when nothing sets that
         // open apart from its own diffing.
         let missed = self.user_mentions(text, folder);
@@ -140,13 +156,20 @@ impl Session {
         let verdict = self.judge_call(live, call, folder, &named);
         let cannot_ask =
             self.info.inputs.headless || self.info.agent.is_some_and(|agent| agent.profile().cannot_ask);
+        let is_asked = verdict.action == Action::Ask && authentic && live.questions.has_asker;
         let decision = match verdict.action {
+            Action::Ask if is_asked => match self.ask_about_call(live, call, &verdict) {
+                Standing::Waiting => return Ok(Answer { is_waiting: true, ..Answer::default() }),
+                Standing::Granted => Decision::Pass,
+                Standing::Refused => Decision::Deny,
+            },
             _ if self.policy.audit_only() => Decision::Pass,
             Action::Allow | Action::Audit => Decision::Pass,
             Action::Ask if !cannot_ask => Decision::Ask,
             Action::Ask | Action::Deny => Decision::Deny,
         };
-        if verdict.action != Action::Allow {
+
+        if verdict.action != Action::Allow && !(is_asked && decision == Decision::Pass) {
             let target = Target::Tool { name: plain(&call.name), rule: verdict.rule.clone() };
             let refusal = Refusal { pid: self.info.leader.pid, program: self.info.command.clone(), target };
             self.count(live, refusal, &verdict.rule, Some(&plain(&call.id)), decision == Decision::Deny);
@@ -185,6 +208,25 @@ impl Session {
         }
         drop(guard);
         self.add_labels(attempted).map(|()| answer)
+    }
+
+    fn ask_about_call(&self, live: &mut Live, call: &Call, verdict: &CallVerdict) -> Standing {
+        let settles = |grant: &Destination| {
+            self.policy
+                .judge_with(
+                    &call.as_tool(),
+                    &live.history.labels(),
+                    &live.memory,
+                    std::slice::from_ref(grant),
+                )
+                .action
+                < Action::Ask
+        };
+        let grant = Destination::for_call(&call.as_tool()).filter(settles);
+        self.put(
+            live,
+            self.wish_to_call(call, &verdict.rule, &plain(verdict.reason.trim_end_matches('.')), grant),
+        )
     }
 
     fn judge_call(
@@ -228,7 +270,7 @@ impl Session {
                 "this kernel cannot close every way out of a shell unless the agent is started with `taint-agent run`",
             );
         }
-        let granted: Vec<_> = live.history.grants.iter().map(|grant| grant.destination.clone()).collect();
+        let granted: Vec<_> = self.grants(live).into_iter().map(|grant| grant.destination).collect();
         let verdict = self.policy.judge_with(&call.as_tool(), &live.history.labels(), &live.memory, &granted);
         let writes_to_origin = || {
             let is_for_origin = |grant: &Grant| {
@@ -287,6 +329,7 @@ impl Session {
         Answer { decision, reason: Some(reason), ..Answer::default() }
     }
 
+    /// Returns whether the result has to wait for an answer.
     fn after_tool(
         &self,
         call: &Call,
@@ -294,7 +337,7 @@ impl Session {
         output: &str,
         digest: &str,
         authentic: bool,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let timing = if failed { Timing::Failure } else { Timing::Success };
         let fired = self.policy.fired_with(&call.as_tool(), timing, &self.live.lock().memory);
         self.add_labels(
@@ -304,9 +347,22 @@ impl Session {
                 .collect(),
         )?;
         if !authentic {
-            return Ok(());
+            return Ok(false);
         }
         let live = &mut *self.live.lock();
+        if live.questions.has_asker && live.questions.shown().is_some() {
+            return Ok(true);
+        }
+        if live.questions.call_ends() {
+            self.narrowed.send_modify(|times| *times += 1);
+        }
+        // The agent has asked by itself, and the person has agreed.
+        live.history.refusals.retain(|tally| {
+            tally.enforced
+                || self.policy.audit_only()
+                || tally.call != Some(plain(&call.id))
+                || tally.count > 1
+        });
         live.memory.saw_result(&self.policy, &call.as_tool(), output);
         live.named.retain(|_, naming_call| *naming_call != call.id);
         live.launches.call_ends(&call.id);
@@ -314,6 +370,6 @@ impl Session {
         if live.history.pending.remove(&plain(&call.id)).is_some() {
             self.store(live, Durability::Crash)?;
         }
-        self.enforce(live)
+        self.enforce(live).map(|()| false)
     }
 }

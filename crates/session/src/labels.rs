@@ -19,7 +19,11 @@ impl Session {
             return Ok(());
         }
         self.names_ready.wait();
-        self.hold(&mut self.live.lock(), sources)?;
+        let mut live = self.live.lock();
+        live.secret_origins
+            .extend(sources.iter().any(|source| source.label == Label::SECRET).then_some(None));
+        self.hold(&mut live, sources)?;
+        drop(live);
         self.protect_all_credentials()
     }
 
@@ -39,7 +43,7 @@ impl Session {
             self.live.lock().memory.missed_something();
         }
         let Self { info, policy, inventory, .. } = self;
-        let Inherited { sources, kept, project } =
+        let Inherited { sources, kept, project, grants } =
             Inheritance { info, policy, inventory, store: &self.shared.store, report }.of(id)?;
         if let live = &mut *self.live.lock()
             && live.history.sources.is_empty()
@@ -54,6 +58,9 @@ impl Session {
             info.user.with_rights(|| kept.iter().for_each(|path| live.redactor.learn_file(path)));
             live.history.kept.extend(kept);
         }
+        for grant in grants.into_iter().filter(|_| policy.permits_grants()) {
+            self.add_grant(live, grant, info.user.uid)?;
+        }
         if live.history.conversations.len() < MOST_CONVERSATIONS {
             live.history.conversations.insert(id.clone());
             live.history.transcripts.extend(report.transcript.clone().map(|path| (id.clone(), path)));
@@ -66,6 +73,16 @@ impl Session {
         let live = &mut *self.live.lock();
         let is_labelled = !live.history.sources.is_empty();
         live.news.labels_grew |= is_labelled;
+        if !self.info.inputs.headless
+            && !self.policy.audit_only()
+            && !std::mem::replace(&mut live.has_greeted, true)
+        {
+            live.warnings.push(format!(
+                "the guard is on ({}), for session {}",
+                self.policy.preset(),
+                self.id()
+            ));
+        }
         if is_labelled && !resumed && live.history.conversations.len() > 1 {
             live.warnings.push(format!(
                 "the labels stay, since the agent and its processes have lived through them. Start the agent \
@@ -101,6 +118,7 @@ impl Session {
         }
         let live = &mut *self.live.lock();
         live.memory.missed_something();
+        live.secret_origins.extend(live.history.labels().contains(&Label::SECRET).then_some(None));
         live.is_heard = !live.history.conversations.is_empty();
         live.news.labels_grew = !added.is_empty();
         live.services.is_off = live.history.project.is_none() && !live.history.sources.is_empty();
@@ -133,6 +151,10 @@ impl Session {
         let added = live.history.sources[held_before..].to_vec();
         let must_store = !added.is_empty() || live.unsaved;
         live.news.labels_grew |= !added.is_empty();
+        // An answer lapses with a new label.
+        if !added.is_empty() {
+            self.narrowed.send_modify(|times| *times += 1);
+        }
         let stored = if must_store { self.store(live, Durability::PowerLoss) } else { Ok(()) };
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
         enforced.and(stored)
@@ -157,13 +179,17 @@ impl Session {
 
     /// Clears `labels`, or all of them when it is empty. Returns those that were held.
     pub fn clear(&self, labels: &Labels, by: u32) -> Result<Labels> {
-        let live = &mut *self.live.lock();
+        self.remove_labels(&mut self.live.lock(), labels, by)
+    }
+
+    pub(crate) fn remove_labels(&self, live: &mut Live, labels: &Labels, by: u32) -> Result<Labels> {
         let mut history = live.history.clone();
         let cleared =
             history.sources.extract_if(.., |source| labels.is_empty() || labels.contains(&source.label));
         let cleared: Labels = cleared.map(|source| source.label).collect();
         if cleared.contains(&Label::SECRET) {
             history.kept.clear();
+            live.secret_origins.clear();
         }
         if history.sources.is_empty() {
             history.project = None;

@@ -5,6 +5,7 @@
 //! a session's state and its enforcement, so that nobody is told of a label before it holds. No other
 //! session, and no periodic task of the daemon's, waits for that lock.
 
+mod answers;
 mod conversation;
 mod file_writes;
 mod grants;
@@ -13,22 +14,26 @@ mod labels;
 mod launches;
 pub mod notice;
 mod opens;
+mod questions;
 mod reach;
 mod refusals;
 mod roles;
 mod services;
 mod stand_ins;
 mod taintguard;
+mod wishes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
+pub use answers::ANSWER_PAUSE;
 use anyhow::{Result, ensure};
 pub use conversation::every_label;
 pub use grants::Ways;
 pub use opens::Opening;
 use parking_lot::Mutex;
+pub use questions::Standing;
 use taint_credentials::Inventory;
 use taint_credentials::redactor::Redactor;
 use taint_enforce::Enforcer;
@@ -42,6 +47,7 @@ use taint_system::process::Process;
 use taint_system::time::Time;
 use taint_wire::audit::Entry;
 use taint_wire::broker::StandIn;
+use taint_wire::question::Question;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::{Relay, Rules};
 use taint_wire::session::{History, Report, SessionInfo, Source, Tally};
@@ -68,6 +74,8 @@ pub struct Session {
     /// Set once the names that the session starts out with have been looked up, or given up on.
     names_ready: OnceLock<()>,
     narrowed: watch::Sender<u64>,
+    /// The one that the person is to see.
+    question: watch::Sender<Option<Question>>,
 }
 
 /// What changes while the session runs.
@@ -84,6 +92,7 @@ struct Live {
     is_replaced: bool,
     /// Some hook has reported.
     is_heard: bool,
+    has_greeted: bool,
     memory: Memory,
     followed: taintguard::Followed,
     /// The last labelled content, also when it brought no new label.
@@ -92,6 +101,9 @@ struct Live {
     named: HashMap<FileId, String>,
     file_writes: file_writes::FileWrites,
     reach: reach::Reach,
+    questions: questions::Questions,
+    /// The files that have brought `secret`, or been read under it. None stands for any other source.
+    secret_origins: BTreeSet<Option<PathBuf>>,
     services: services::Services,
     /// None until the links have been made.
     stand_ins_in_use: Option<Vec<StandIn>>,
@@ -129,6 +141,7 @@ impl Session {
             live,
             this: this.clone(),
             names_ready: OnceLock::new(),
+            question: watch::Sender::new(None),
             narrowed,
         })
     }
@@ -236,6 +249,7 @@ impl Session {
     pub fn is_due(&self) -> bool {
         self.live.try_lock().is_some_and(|live| {
             live.refusals.is_period_over()
+                || live.questions.is_overdue()
                 || live.reach.has_fetches()
                 || live.history.grants.iter().any(|grant| grant.until.is_some())
         })
@@ -247,7 +261,7 @@ impl Session {
         if live.refusals.is_period_over() {
             self.log_repeats(live);
         }
-        if let Err(error) = self.expire(live) {
+        if let Err(error) = self.expire(live).and(self.expire_questions(live)) {
             tracing::error!("session {}: {error:#}", self.id());
         }
     }
@@ -259,7 +273,9 @@ impl Session {
         {
             refusal.target = Target::Host { name, port: Some(address.port()).filter(|&port| port != 0) };
         }
+        let live = &mut *self.live.lock();
         let rule = match &refusal.target {
+            _ if self.is_background(live, &refusal) => Tally::BACKGROUND,
             Target::Address { .. } | Target::Host { .. } | Target::Listener { .. } => "no-way-out",
             Target::Service { .. } => "service",
             Target::Credential { .. } => "no-credentials",
@@ -267,7 +283,7 @@ impl Session {
             Target::Write { .. } => "protected-path",
             Target::Action { .. } | Target::Tool { .. } => "no-escape",
         };
-        self.count(&mut self.live.lock(), refusal, rule, None, true);
+        self.count(live, refusal, rule, None, true);
     }
 
     fn count(&self, live: &mut Live, refusal: Refusal, rule: &str, call: Option<&str>, enforced: bool) {
@@ -275,7 +291,7 @@ impl Session {
         let tally = Tally {
             program: redactor.redact_name(&refusal.program),
             pid: refusal.pid,
-            target: refusal.target.map_text(|text| redactor.redact(text)),
+            target: refusal.target.clone().map_text(|text| redactor.redact(text)),
             rule: rule.into(),
             count: 1,
             first: now,
@@ -285,11 +301,15 @@ impl Session {
             after: live.last_content.clone().or_else(|| live.history.sources.last().cloned()),
         };
         let tally = live.refusals.count(&mut live.history.refusals, tally);
-        live.news.refused(&tally, tally.count == 1);
+        let has_remedy = !self.is_never_offered(live, &tally.target);
+        live.news.refused(&tally, has_remedy);
+        if tally.enforced && !tally.is_routine() {
+            self.ask_afterwards(live, &refusal);
+        }
         if tally.count == 1 {
             self.log(Entry::Refusal(tally));
             // A job's verdict must not depend on the daemon living to its end.
-            if rule != notice::BULK_READ {
+            if rule != Tally::BULK_READ {
                 self.store_or_complain(live);
             }
         }
@@ -308,6 +328,7 @@ impl Session {
         self.log_repeats(live);
         live.ended = Some(Time::now());
         live.enforcers.clear();
+        live.questions = questions::Questions::default();
         live.services.stop();
         live.services.is_off = true;
         self.remove_stand_ins();

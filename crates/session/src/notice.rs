@@ -4,12 +4,10 @@ use taint_agents::notice::{HOLDS, PREFIX};
 use taint_policy::Destination;
 use taint_rules::State;
 use taint_system::text::{list, quoted, shell_word};
-use taint_wire::refusal::Target;
+use taint_wire::refusal::{Target, program};
 use taint_wire::session::{Source, Tally};
 
 const MOST_LISTED: usize = 5;
-/// The rule under which a search passes over a credential, which is routine.
-pub const BULK_READ: &str = "bulk-read";
 
 /// What has happened since the last notice.
 #[derive(Default)]
@@ -17,7 +15,8 @@ pub struct News {
     pub labels_grew: bool,
     pub cleared: bool,
     pub granted: Vec<Destination>,
-    refusals: Vec<Tally>,
+    /// Each with whether a grant for it may be suggested.
+    refusals: Vec<(Tally, bool)>,
 }
 
 pub struct Notice {
@@ -26,45 +25,55 @@ pub struct Notice {
 }
 
 impl News {
-    pub fn refused(&mut self, tally: &Tally, is_new: bool) {
+    pub fn refused(&mut self, tally: &Tally, has_remedy: bool) {
         // The hook's own answer explains a tool call, and an agent diffs its workspace at every turn.
-        let is_explained = matches!(tally.target, Target::Tool { .. }) || tally.rule == BULK_READ && !is_new;
-        let is_listed = self.refusals.iter().any(|listed| listed.target == tally.target);
-        if tally.enforced && !is_explained && !is_listed && self.refusals.len() < MOST_LISTED {
-            self.refusals.push(tally.clone());
+        let is_news = !tally.is_routine() || tally.rule == Tally::BULK_READ && tally.count == 1;
+        let is_listed = self.refusals.iter().any(|(listed, _)| listed.target == tally.target);
+        if tally.enforced
+            && is_news
+            && !matches!(tally.target, Target::Tool { .. })
+            && !is_listed
+            && self.refusals.len() < MOST_LISTED
+        {
+            self.refusals.push((tally.clone(), has_remedy));
         }
     }
 
+    /// `open` is all that is granted now.
     pub fn take(
         &mut self,
         session: &str,
         state: State,
         sources: &[Source],
-        audit_only: bool,
+        open: &[Destination],
     ) -> Option<Notice> {
-        let Self { labels_grew, cleared, granted, refusals } = std::mem::take(self);
-        if audit_only || !labels_grew && !cleared && granted.is_empty() && refusals.is_empty() {
+        let Self { labels_grew, cleared, granted, mut refusals } = std::mem::take(self);
+        let is_open = |tally: &Tally| {
+            open.iter().any(|grant| match (grant, &tally.target) {
+                (Destination::Development { path, .. }, Target::Credential { path: file }) => {
+                    path == file && granted.contains(grant)
+                }
+                (_, target) => target.destination().is_some_and(|wanted| grant.includes(&wanted)),
+            })
+        };
+        let can_retry = refusals.extract_if(.., |(tally, _)| is_open(tally)).count() > 0;
+        if !labels_grew && !cleared && granted.is_empty() && refusals.is_empty() {
             return None;
         }
-        let mut facts = vec![holdings(sources)];
-        if !granted.is_empty() {
-            facts.push(format!("The user has now allowed {}.", list(granted.iter().map(quoted), ", ")));
-        }
-        let (skipped, refused): (Vec<_>, Vec<_>) = refusals.iter().partition(|tally| tally.rule == BULK_READ);
-        let attempts = |tallies: &[&Tally]| {
-            list(
-                tallies.iter().map(|tally| format!("{} tried to {}", quoted(&tally.program), tally.target)),
+        let attempts = |is_routine: bool| {
+            let tallies =
+                refusals.iter().map(|(tally, _)| tally).filter(|tally| tally.is_routine() == is_routine);
+            Some(list(
+                tallies.map(|tally| format!("{} tried to {}", program(&tally.program), tally.target)),
                 "; ",
-            )
+            ))
+            .filter(|text| !text.is_empty())
         };
-        if !refused.is_empty() {
-            facts.push(format!("Refused: {}.", attempts(&refused)));
-        }
-        if !skipped.is_empty() {
-            facts.push(format!("Refused, because bulk reads skip credentials: {}.", attempts(&skipped)));
-        }
-        let facts = facts.join(" ");
+        let refused = attempts(false).map(|attempts| format!("Refused: {attempts}."));
         let advice = match state {
+            _ if can_retry && refused.is_none() => {
+                "It was refused before the answer, so run the command again."
+            }
             State::Restricted => {
                 "Outbound connections and credential files are closed; local work goes on, and so do downloads of the project's packages and reads of origin. Do not try another route: if the task needs one, tell the user."
             }
@@ -73,20 +82,43 @@ impl News {
             }
             State::Clean => "Do not try another route around a refusal: tell the user.",
         };
-        let remedy = match allow_command(session, refused.iter().copied()) {
-            Some(command) => format!(
-                " To let it through, run in another terminal: {command} (add --always to settle it for this project)"
-            ),
-            None if state == State::Restricted => {
-                format!(" It is restricted; `taint-agent why --session {session}` explains.")
-            }
-            None => String::new(),
-        };
-        let concerns_user = !refused.is_empty() || labels_grew && state == State::Restricted;
+        let for_model = [
+            Some(holdings(sources)),
+            (!granted.is_empty())
+                .then(|| format!("The user has now allowed {}.", list(granted.iter().map(quoted), ", "))),
+            refused.clone(),
+            attempts(true)
+                .map(|attempts| format!("Refused, because bulk reads skip credentials: {attempts}.")),
+            Some(advice.into()),
+        ];
+        let grantable = refusals
+            .iter()
+            .filter(|(tally, has_remedy)| *has_remedy && !tally.is_routine())
+            .map(|(tally, _)| tally);
+        let remedy = allow_command(session, grantable)
+            .map(|command| format!("To allow it, in another terminal: {command}"));
+        let remedy = remedy.unwrap_or_else(|| format!("`taint-agent why --session {session}` explains."));
+        let is_restricted_now = labels_grew && state == State::Restricted;
+        let for_user = (is_restricted_now || refused.is_some()).then(|| {
+            let state = is_restricted_now.then(|| format!("{} It is restricted.", holdings(sources)));
+            format!("{PREFIX} {}", list([state, refused, Some(remedy)].into_iter().flatten(), " "))
+        });
         Some(Notice {
-            for_model: format!("{PREFIX} {facts} {advice}"),
-            for_user: concerns_user.then(|| format!("{PREFIX} {facts}{remedy}")),
+            for_model: format!("{PREFIX} {}", list(for_model.into_iter().flatten(), " ")),
+            for_user,
         })
+    }
+}
+
+/// "This session has read A (private, untrusted) and B (secret)."
+pub fn readings(sources: &[Source]) -> String {
+    let alike = sources.chunk_by(|first, second| first.from == second.from);
+    let each = alike
+        .map(|alike| format!("{} ({})", alike[0].from, list(alike.iter().map(|source| &source.label), ", ")));
+    if sources.is_empty() {
+        "This session holds no label.".into()
+    } else {
+        format!("This session has read from {}.", list(each, " and "))
     }
 }
 

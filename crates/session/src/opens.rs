@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use taint_credentials::{Credential, opener};
+use taint_credentials::{Credential, development, opener};
 use taint_policy::{Destination, Label, Open, OpenVerdict};
 use taint_rules::{Access, Role, State};
 use taint_system::file::FileId;
@@ -45,6 +45,15 @@ impl Session {
         self.names_ready.wait();
         let mut guard = self.live.lock();
         let live = &mut *guard;
+        if self.holds_development_values(live, &credential.path) {
+            return Ok(Access::Allow);
+        }
+        // The agent takes the token for its own requests. The model sees none of it.
+        if program == "gh" && credential.kind.id() == "code-host" && live.launches.is_helper(process) {
+            return Ok(Access::allow_if(
+                self.state_of(live) != State::Restricted || self.policy.audit_only(),
+            ));
+        }
         let asked_for = role != Role::Tool && live.named.contains_key(&file);
         let open = Open {
             path: &credential.path,
@@ -61,6 +70,7 @@ impl Session {
         match self.verdict_on(live, &open) {
             OpenVerdict::Free => {
                 if !open.own {
+                    live.secret_origins.extend(open.kept.then(|| Some(credential.path.clone())));
                     self.info.user.with_rights(|| live.redactor.learn_file(&credential.path));
                 }
                 Ok(Access::Allow)
@@ -72,10 +82,37 @@ impl Session {
             }
             OpenVerdict::Adds(label) => {
                 self.take_credential(live, credential, label, &program)?;
+                if live.questions.has_asker
+                    && let Some(wish) = self.wish_to_forget(&credential.path, &program)
+                {
+                    self.put(live, wish);
+                }
                 drop(guard);
                 self.protect_all_credentials().map(|()| Access::Allow)
             }
         }
+    }
+
+    fn holds_development_values(&self, live: &Live, file: &Path) -> bool {
+        self.grants(live).iter().any(|grant| match &grant.destination {
+            Destination::Development { path, secrets } if path == file => self
+                .info
+                .user
+                .with_rights(|| development::secrets_in(file))
+                .is_some_and(|now| now.is_subset(secrets)),
+            _ => false,
+        })
+    }
+
+    /// Takes `secret` back if only files of development values have brought it.
+    pub(crate) fn forget_development_secret(&self, live: &mut Live) -> Result<()> {
+        let is_development = |origin: &Option<PathBuf>| {
+            origin.as_ref().is_some_and(|path| self.holds_development_values(live, path))
+        };
+        if !live.secret_origins.is_empty() && live.secret_origins.iter().all(is_development) {
+            self.remove_labels(live, &[Label::SECRET].into(), self.info.user.uid)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn verdict_on(&self, live: &Live, open: &Open) -> OpenVerdict {
@@ -92,6 +129,7 @@ impl Session {
         self.info.user.with_rights(|| live.redactor.learn_file(&credential.path));
         if label == Label::SECRET {
             live.history.kept.insert(credential.path.clone());
+            live.secret_origins.insert(Some(credential.path.clone()));
         }
         let from = format!(
             "{} opening {}",
@@ -132,7 +170,7 @@ impl Session {
         live.history.claimed.contains(&claim)
     }
 
-    fn is_in_project(&self, path: &Path) -> bool {
+    pub(crate) fn is_in_project(&self, path: &Path) -> bool {
         let workspace = &self.info.inputs.workspace;
         path.starts_with(workspace) && !self.info.user.home.starts_with(workspace)
     }

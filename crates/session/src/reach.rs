@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use taint_agents::setup::{Endpoint, Setup};
 use taint_policy::{Destination, Labels, OpenVerdict, Policy};
 use taint_rules::{Role, State};
@@ -20,6 +20,8 @@ use taint_wire::session::Grant;
 
 const MOST_NAMES: usize = 1024;
 const MOST_ADDRESSES_A_NAME: usize = 256;
+/// Addresses that stand for names which have not been looked up. Like the fronts', nothing routes them.
+const ALIASES: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 4, 0), 22);
 const MOST_FETCHES: usize = 64;
 /// A fetch whose end is never reported, as when the user declines it, is forgotten after this.
 const LONGEST_FETCH: Duration = Duration::from_secs(600);
@@ -31,6 +33,8 @@ pub struct Reach {
     addresses: BTreeMap<String, Vec<IpAddr>>,
     /// Fetches that the hook let through, by call id.
     fetches: BTreeMap<String, (Endpoint, Instant)>,
+    /// The names that have been given an address in [`ALIASES`], in its order.
+    aliases: Vec<String>,
 }
 
 impl Reach {
@@ -39,6 +43,17 @@ impl Reach {
             self.fetches.pop_first();
         }
         self.fetches.insert(call.into(), (endpoint, Instant::now() + LONGEST_FETCH));
+    }
+
+    pub fn alias_for(&mut self, name: &str) -> Option<Ipv4Addr> {
+        let place = self.aliases.iter().position(|known| known == name).unwrap_or(self.aliases.len());
+        let alias = ALIASES.hosts().nth(place)?;
+        self.aliases.extend((place == self.aliases.len()).then(|| name.into()));
+        Some(alias)
+    }
+
+    pub fn name_behind(&self, alias: IpAddr) -> Option<&String> {
+        self.aliases.iter().zip(ALIASES.hosts()).find(|(_, address)| *address == alias).map(|(name, _)| name)
     }
 
     pub fn close_fetch(&mut self, call: &str) {
@@ -186,7 +201,10 @@ impl Permissions<'_> {
                 }
                 Destination::Listen(port) => rules.open_ports.push(port),
                 Destination::Unix(path) => rules.open_sockets.push(path),
-                Destination::File(_) | Destination::Service(_) => {}
+                Destination::File(_)
+                | Destination::Service(_)
+                | Destination::Tool(_)
+                | Destination::Development { .. } => {}
             }
         }
         if state != State::Restricted {
@@ -200,6 +218,9 @@ impl Permissions<'_> {
             };
             rules.credential_services = self.policy.credentials().services().into();
             return rules;
+        }
+        if !reach.aliases.is_empty() {
+            routes.push(Route { role: Role::Tool, network: ALIASES.into(), port: None, via: Via::Gateway });
         }
         for front in self.fronts().chain(self.proxies().map(|proxy| &proxy.front)) {
             let route = |address: IpAddr| Route {

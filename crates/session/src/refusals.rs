@@ -6,8 +6,6 @@ use std::time::{Duration, Instant};
 use taint_wire::refusal::Target;
 use taint_wire::session::Tally;
 
-use crate::notice::BULK_READ;
-
 /// Kinds of refusal that a session remembers.
 const MOST_KEPT: usize = 200;
 /// New kinds that are told apart in one period. The rest share one count.
@@ -31,7 +29,7 @@ impl RefusalCounter {
         let place =
             |new: &Tally| tallies.iter().rposition(|it| it.program == new.program && it.target == new.target);
         let (new_kinds, rest) = match tally.rule.as_str() {
-            BULK_READ => (&mut self.new_bulk_kinds, "read more credentials than can be listed"),
+            Tally::BULK_READ => (&mut self.new_bulk_kinds, "read more credentials than can be listed"),
             _ => (&mut self.new_kinds, "do more than can be listed"),
         };
         if *new_kinds >= MOST_A_PERIOD && place(&tally).is_none() {
@@ -45,7 +43,7 @@ impl RefusalCounter {
             None => *new_kinds += 1,
         }
         if tallies.len() >= MOST_KEPT {
-            tallies.remove(tallies.iter().position(|tally| tally.rule == BULK_READ).unwrap_or(0));
+            tallies.remove(tallies.iter().position(|tally| tally.rule == Tally::BULK_READ).unwrap_or(0));
         }
         tallies.push(tally.clone());
         tally

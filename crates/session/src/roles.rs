@@ -1,17 +1,23 @@
 //! Tells what the agent has just started: an MCP server, its hook, or a tool.
 
-use taint_agents::is_hook_command;
+use taint_agents::{Agent, is_hook_command};
 use taint_rules::Role;
-use taint_system::process::Process;
+use taint_system::process::{Process, program_name};
 
 use crate::Session;
+
+/// What Claude Code runs by itself: to update its plugins, and to know its terminal and its pull request.
+pub const AGENTS_HELPERS: [&str; 5] = ["gh", "git", "npm", "ssh", "tmux"];
 
 impl Session {
     /// `arguments` must be those of the first exec of a process that the agent forked. Any later
     /// one is the process's own choice.
     pub fn launched(&self, process: Process, arguments: &[String]) -> Role {
         let server = self.info.setup.servers.iter().position(|server| server.is_started_by(arguments));
-        if server.is_none() && !is_hook_command(arguments) {
+        // Claude Code starts each of the model's commands through a shell.
+        let is_helper = self.info.agent == Some(Agent::Claude)
+            && arguments.first().is_some_and(|program| AGENTS_HELPERS.contains(&program_name(program)));
+        if server.is_none() && !is_helper && !is_hook_command(arguments) {
             return Role::Tool;
         }
         let Ok(identity) = process.identity() else { return Role::Tool };
@@ -22,7 +28,11 @@ impl Session {
             self.store_or_complain(live);
             return Role::Server;
         }
-        live.launches.hook_starts(identity);
+        if is_helper {
+            live.launches.helper_starts(identity);
+        } else {
+            live.launches.hook_starts(identity);
+        }
         Role::Tool
     }
 

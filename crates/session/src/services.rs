@@ -17,7 +17,7 @@ use taint_system::process::{Environment, Process};
 use taint_wire::broker::{Briefing, Handover, Query, Ready};
 use taint_wire::session::Source;
 
-use crate::{Live, Session};
+use crate::{ANSWER_PAUSE, Live, Session, Standing};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_LOSSES: usize = 8;
@@ -154,6 +154,12 @@ impl Session {
                 sources.retain(|source| !held.contains(&source.label));
                 json!(self.add_labels(sources)?)
             }
+            Query::Ask { refusal, is_bounded } => loop {
+                match self.consult(&refusal, is_bounded) {
+                    Standing::Waiting => std::thread::sleep(ANSWER_PAUSE),
+                    standing => break json!(standing == Standing::Granted),
+                }
+            },
             Query::Refused(refusal) => json!(self.refused(refusal)),
         })
     }

@@ -145,6 +145,7 @@ fn save_conversations(
         // With no agent, any process can name a conversation, so it may only add labels to an agent's.
         if has_agent {
             record.kept.extend(history.kept.iter().cloned());
+            record.grants = history.grants.iter().filter(|grant| grant.until.is_none()).cloned().collect();
             record.project = record.project.take().or(history.project.clone());
         }
         if has_agent || !record.has_agent {

@@ -8,6 +8,8 @@ use taint_policy::{Labels, Preset};
 use taint_system::text::{list, plain, quoted};
 use taint_system::time::Time;
 
+use crate::question::Choice;
+use crate::refusal::{Target, program};
 use crate::session::{Grant, Source, Tally};
 
 pub const FORMAT: u32 = 1;
@@ -49,15 +51,20 @@ pub enum Entry {
         by: u32,
         labels: Labels,
     },
+    Question {
+        program: String,
+        target: Target,
+        answer: Choice,
+    },
     End,
 }
 
 impl Entry {
-    pub const NAMES: [&str; 7] = ["start", "policy", "label", "refusal", "grant", "clear", "end"];
+    pub const NAMES: [&str; 8] = ["start", "policy", "label", "refusal", "grant", "clear", "question", "end"];
 
     /// The rest come in numbers that any local user can drive up.
     pub fn is_decision(&self) -> bool {
-        matches!(self, Self::Label(_) | Self::Grant { .. } | Self::Clear { .. })
+        matches!(self, Self::Label(_) | Self::Grant { .. } | Self::Clear { .. } | Self::Question { .. })
     }
 }
 
@@ -83,6 +90,9 @@ impl fmt::Display for Entry {
             Self::Refusal(tally) => write!(formatter, "refusal  {tally}"),
             Self::Grant { by, grant } => write!(formatter, "grant    {grant}, by user {by}"),
             Self::Clear { by, labels } => write!(formatter, "clear    {}, by user {by}", list(labels, ", ")),
+            Self::Question { program: name, target, answer } => {
+                write!(formatter, "question {} wanted to {target}: {answer}", program(name))
+            }
             Self::End => write!(formatter, "end"),
         }
     }

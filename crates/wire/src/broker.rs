@@ -3,7 +3,7 @@
 //! The daemon sends a [`Briefing`] and gets [`Ready`]. From then on it hands over connections, each with a
 //! [`Handover`], and answers each [`Query`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, TcpStream};
@@ -54,6 +54,8 @@ pub struct Ready {
     /// Where the services are.
     pub fronts: Vec<Front>,
     pub proxies: Vec<Proxy>,
+    /// The local ports that the project's files name.
+    pub ports: BTreeSet<u16>,
     pub stand_ins: BTreeMap<StandIn, Held>,
     /// Variables whose tokens the broker adds, by name.
     pub placeholders: BTreeMap<String, Placeholder>,
@@ -124,6 +126,11 @@ pub enum Query {
     /// Answered once the labels of a read of `origin` hold.
     ReadsOrigin,
     Refused(Refusal),
+    /// Answered with whether the person lets it through. A bounded act can reach no stranger.
+    Ask {
+        refusal: Refusal,
+        is_bounded: bool,
+    },
 }
 
 /// What is fixed about a session's stand-ins when it starts.

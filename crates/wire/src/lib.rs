@@ -11,6 +11,7 @@ pub mod backend;
 pub mod broker;
 pub mod client;
 pub mod protocol;
+pub mod question;
 pub mod refusal;
 pub mod rules;
 pub mod session;

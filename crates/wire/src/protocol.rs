@@ -13,6 +13,7 @@ use taint_system::process::Environment;
 use crate::audit::Filter;
 use crate::backend::{Mechanisms, Scope};
 use crate::broker::StandIns;
+use crate::question::Response;
 use crate::session::Report;
 
 pub const VERSION: u32 = 1;
@@ -63,6 +64,20 @@ pub enum Request {
         session: Option<String>,
         destinations: Vec<Destination>,
         duration: Option<Duration>,
+    },
+    /// From the agent's `taint-agent ask`. From then on the connection carries the question to show, or
+    /// null, whenever that changes, and each [`Response`] back.
+    Ask,
+    /// Answered with the list of waiting [`crate::question::Question`]s. A watcher asks again and again,
+    /// and so counts as a person who can be asked.
+    Questions {
+        #[serde(default)]
+        is_watcher: bool,
+    },
+    Answer {
+        session: Option<String>,
+        #[serde(flatten)]
+        response: Response,
     },
     /// Also for a session that has ended.
     Why {

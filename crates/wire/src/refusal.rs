@@ -124,3 +124,8 @@ impl fmt::Display for Target {
         }
     }
 }
+
+/// A program's name, ready to be shown. It is not always known.
+pub fn program(name: &str) -> String {
+    if name.is_empty() { "a program".into() } else { quoted(name) }
+}

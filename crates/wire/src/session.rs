@@ -21,7 +21,7 @@ use taint_system::user::User;
 
 use crate::backend::Mechanisms;
 use crate::broker::StandIns;
-use crate::refusal::Target;
+use crate::refusal::{Target, program};
 
 /// What is fixed when the session starts.
 #[derive(Clone, Serialize, Deserialize)]
@@ -117,6 +117,8 @@ pub struct Conversation {
     pub has_agent: bool,
     /// As in [`History`].
     pub project: Option<String>,
+    /// Those with no end.
+    pub grants: Vec<Grant>,
 }
 
 /// How a label came to be held.
@@ -158,6 +160,15 @@ pub struct Grant {
     pub destination: Destination,
     /// The end of the session when absent.
     pub until: Option<Time>,
+    /// For an answer, the labels that were held. It lapses when another is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_labels: Option<Labels>,
+}
+
+impl From<Destination> for Grant {
+    fn from(destination: Destination) -> Self {
+        Self { destination, until: None, only_labels: None }
+    }
 }
 
 impl fmt::Display for Grant {
@@ -186,9 +197,23 @@ pub struct Tally {
     pub after: Option<Source>,
 }
 
+impl Tally {
+    /// The rule under which a search passes over a credential.
+    pub const BULK_READ: &str = "bulk-read";
+    /// The rule for telemetry, update checks and the agent's own background traffic.
+    pub const BACKGROUND: &str = "background";
+    /// The rule for a name's look-up, where the connection that follows is asked about.
+    pub const LOOK_UP: &str = "look-up";
+
+    /// A routine refusal raises no question and fails no job.
+    pub fn is_routine(&self) -> bool {
+        [Self::BULK_READ, Self::BACKGROUND, Self::LOOK_UP].contains(&self.rule.as_str())
+    }
+}
+
 impl fmt::Display for Tally {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{} tried to {} (rule {}", quoted(&self.program), self.target, plain(&self.rule))?;
+        write!(formatter, "{} tried to {} (rule {}", program(&self.program), self.target, plain(&self.rule))?;
         if self.count > 1 {
             write!(formatter, ", {} times", self.count)?;
         }

@@ -1,14 +1,14 @@
 //! `taint-agent allow`
 
-use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use taint_policy::{Destination, Inputs, Layer, LayerKind, Policy};
+use taint_policy::Destination;
+use taint_reader::lasting_grants::remember;
 use taint_reader::policy_files;
-use taint_session::notice::BULK_READ;
+use taint_wire::question::{self, Question, Response};
+
 use taint_system::process::own_environment;
 use taint_system::text::{list, quoted};
 use taint_system::time::Time;
@@ -24,7 +24,7 @@ const SAME_COMMAND: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH or listen:PORT
+    /// host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME, origin:ACT or tool:NAME
     #[arg(value_name = "DEST", required_unless_present = "last")]
     destinations: Vec<Destination>,
     /// What the last refused program wanted; shows it and asks
@@ -49,6 +49,13 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     ensure!(inside.is_none(), "only a person outside every session can do that: use another terminal");
     let mut session = options.choice.session;
     let mut destinations = options.destinations.into_iter().map(absolute).collect::<Result<Vec<_>>>()?;
+    if options.last {
+        let mut waiting: Vec<Question> = client.call(&Request::Questions { is_watcher: false })?;
+        waiting.retain(|question| question.session.starts_with(session.as_deref().unwrap_or_default()));
+        if let Some(question) = waiting.pop() {
+            return answer(&mut client, question, options.always, options.yes);
+        }
+    }
     // Listing the sessions waits for each of them, and one may be busy.
     let needs_list = options.last || options.always;
     let mut running = if needs_list { client.call::<Status>(&Request::Status)?.sessions } else { Vec::new() };
@@ -105,9 +112,20 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
         project
     };
     sudoer.as_ref().map(User::assume).transpose()?;
-    remember(&home, &project, &destinations)?;
+    remember(&home, &project, &destinations, None)?;
     let policy = taint_system::paths::user_policy(&home);
     say(format!("Later sessions in {} may use {names}: see {}.", quoted(project.display()), policy.display()))
+}
+
+fn answer(client: &mut Client, question: Question, always: bool, yes: bool) -> Result<()> {
+    let wanted = if always { question::Choice::Always } else { question::Choice::Session };
+    let choice = if question.choices.contains(&wanted) { wanted } else { question.choices[0] };
+    eprintln!("{}", question.text);
+    if !yes {
+        confirm(&format!("Allow it: {}?", choice.to_string().to_lowercase()))?;
+    }
+    let response = Response { id: question.id, choice, typed: question.to_type.unwrap_or_default() };
+    client.call(&Request::Answer { session: Some(question.session), response })
 }
 
 fn absolute(destination: Destination) -> Result<Destination> {
@@ -130,46 +148,13 @@ pub fn wishes(report: &Report) -> Vec<(&Tally, Destination)> {
         .refusals
         .iter()
         .rev()
-        .filter(|tally| tally.rule != BULK_READ)
+        .filter(|tally| !tally.is_routine())
         .filter_map(|tally| Some((tally, tally.target.destination()?)));
     let mut open: Vec<_> = grantable
-        .filter(|(_, destination)| report.grants.iter().all(|grant| grant.destination != *destination))
+        .filter(|(_, destination)| report.grants.iter().all(|grant| !grant.destination.includes(destination)))
         .collect();
     if let Some(&(last, _)) = open.first() {
         open.retain(|(tally, _)| tally.pid == last.pid && Time::within(tally.last, last.last, SAME_COMMAND));
     }
     open
-}
-
-/// Appends to the user's policy, so that their comments and layout stay, unless that would break it.
-fn remember(home: &Path, project: &Path, destinations: &[Destination]) -> Result<()> {
-    let path = taint_system::paths::user_policy(home);
-    let mut layers = policy_files::layers(home, project)?;
-    let before = layers
-        .extract_if(.., |layer| layer.kind == LayerKind::User)
-        .next()
-        .map(|layer| layer.text)
-        .unwrap_or_default();
-    let to = toml::Value::try_from(destinations)?;
-    let entry = format!("\n[[allow]]\nto = {to}\nproject = {}\n", toml::Value::try_from(project)?);
-    if before.contains(&entry) {
-        return Ok(());
-    }
-    layers.push(Layer { kind: LayerKind::User, path: path.clone(), text: before + &entry });
-    let policy = Policy::compile(&Inputs {
-        home: home.into(),
-        workspace: project.into(),
-        layers,
-        ..Inputs::default()
-    });
-    let policy =
-        policy.with_context(|| format!("cannot add this to your policy, so add it by hand:{entry}"))?;
-    ensure!(policy.permits_grants(), "the administrator's policy does not let users grant destinations");
-    path.parent().map(fs::create_dir_all).transpose()?;
-    let appended = File::options()
-        .append(true)
-        .create(true)
-        .open(&path)
-        .and_then(|mut file| file.write_all(entry.as_bytes()));
-    appended.with_context(|| format!("cannot write {}", path.display()))
 }

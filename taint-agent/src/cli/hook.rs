@@ -15,6 +15,8 @@ use taint_wire::protocol::Request;
 pub const BLOCK: u8 = 2;
 const LARGEST_PAYLOAD: u64 = 256 << 20;
 
+const DAEMON_DOWN: &str = "tool calls are blocked while the daemon is down. Start it with `sudo systemctl start taint-agent`, or start the agent anew with `taint-agent run`";
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Whose payload it is
@@ -45,11 +47,20 @@ pub fn run(&Options { agent, standby }: &Options, socket: Option<&Path>) -> Resu
     let (event_name, report) = read(agent).context("cannot use the hook payload").inspect_err(give_up)?;
     let is_start = matches!(report.event, Event::Start { .. });
     let is_result = matches!(report.event, Event::AfterTool { .. });
-    let answer: Answer = Client::call_patiently(socket, &Request::Hook(report)).inspect_err(|error| {
-        if is_result && error.is::<Refused>() {
-            give_up(error);
+    let request = Request::Hook(report);
+    let answer = loop {
+        let answer: Answer = Client::call_patiently(socket, &request)
+            .inspect_err(|error| {
+                if is_result && error.is::<Refused>() {
+                    give_up(error);
+                }
+            })
+            .map_err(|error| if error.is::<Refused>() { error } else { error.context(DAEMON_DOWN) })?;
+        if !answer.is_waiting {
+            break answer;
         }
-    })?;
+        std::thread::sleep(taint_session::ANSWER_PAUSE * 4);
+    };
     if is_start {
         agent.session_starts(&paths::shell_prefix(&Client::connect(socket)?.socket))?;
     }

@@ -136,7 +136,7 @@ fn plan(options: &Options) -> Result<Vec<(PathBuf, Content)>> {
     }
     let socket = Path::new(SYSTEM_SOCKET);
     let hooks =
-        claude::settings::hooks(&Wiring { binary: &binary, socket, shell: &paths::shell_prefix(socket) });
+        claude::settings::managed(&Wiring { binary: &binary, socket, shell: &paths::shell_prefix(socket) });
     plan.push((
         Path::new(claude::MANAGED_FOLDER).join("managed-settings.d/taint-agent.json"),
         text(format!("{hooks:#}\n")),

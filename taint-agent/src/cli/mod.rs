@@ -1,6 +1,7 @@
 //! The command line.
 
 mod allow;
+mod ask;
 mod daemon;
 mod demo;
 mod doctor;
@@ -89,6 +90,8 @@ enum Command {
     Reader,
     #[command(hide = true)]
     Broker,
+    #[command(hide = true)]
+    Ask,
 }
 
 #[derive(clap::Args)]
@@ -157,6 +160,7 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Keeper { cgroup } => fanotify::keeper::run(&cgroup),
         Command::Probe => probe::run(),
         Command::Reader => taint_reader::serve(),
+        Command::Ask => ask::run(socket),
         Command::Broker => taint_broker::serve(),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use taint_session::notice::{BULK_READ, holdings};
+use taint_session::notice::holdings;
 use taint_system::text::{self, list, plain, shell_word};
 use taint_wire::session::{Report, Tally};
 
@@ -63,8 +63,8 @@ impl Options {
             Err(error) if self.is_wanted() => return Err(error),
             Err(_) => return Ok(status.into()),
         };
-        // A search that passes over a credential is routine.
-        let refusals: Vec<_> = report.refusals.iter().filter(|tally| tally.rule != BULK_READ).collect();
+
+        let refusals: Vec<_> = report.refusals.iter().filter(|tally| !tally.is_routine()).collect();
         tell(&report, &refusals);
         if let Some(mut summary) = outputs.job_summary {
             summary.write_all(markdown(&report).as_bytes())?;

@@ -12,6 +12,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::asker_link::AskerLink;
 use super::peer::Peer;
 use super::{Daemon, blocking, supervisors};
 
@@ -93,6 +94,11 @@ async fn converse(
             drop(turn);
             send(stream, Ok(serde_json::Value::Null)).await?;
             return supervisors::Connection { registry, redirects, running }.serve(stream).await;
+        }
+        if let Ok(Request::Ask) = request {
+            let link = blocking(move || AskerLink::admit(&daemon, &peer)).await??;
+            drop(turn);
+            return link.serve(stream).await;
         }
         let reply = blocking(move || daemon.respond(&peer, request?)).await?;
         drop(turn);

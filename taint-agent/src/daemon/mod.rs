@@ -4,6 +4,7 @@
 //! which process is in which. Each is a [`Running`]: a session together with its backends.
 
 mod adopt;
+mod asker_link;
 mod control;
 mod enrol;
 mod inventories;

@@ -19,6 +19,8 @@ use super::peer::Peer;
 use super::registry::{Place, UNKNOWN_SESSION};
 use super::{Daemon, Running};
 
+const OUTSIDE_ONLY: &str = "only a person outside every session can do that: use another terminal";
+
 impl Daemon {
     pub(super) fn respond(self: &Arc<Self>, peer: &Peer, request: Request) -> Result<Value> {
         let place = self.registry.locate(peer)?;
@@ -36,7 +38,7 @@ impl Daemon {
                 ensure!(matches!(place, Place::Outside), "a session cannot start another");
                 to_value(self.start_for(peer, *start)?)
             }
-            Request::Supervise { .. } => bail!("this has to be a connection's own request"),
+            Request::Supervise { .. } | Request::Ask => bail!("this has to be a connection's own request"),
             Request::Hook(report) => to_value(self.hook(peer, place, &report)?),
             Request::Launch { is_command } => to_value(self.launch(peer, place, is_command)?),
             Request::Label { session, labels } => {
@@ -67,6 +69,18 @@ impl Daemon {
                     allow(&running, destination, duration, peer.uid)?;
                 }
                 to_value(report(running)?)
+            }
+            Request::Questions { is_watcher } => {
+                ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
+                let sessions = self.registry.visible(peer, &place)?;
+                // Root may be watching for another reason than to answer for a user.
+                let asked = sessions
+                    .iter()
+                    .filter_map(|it| it.session.question(is_watcher && it.session.info.user.uid == peer.uid));
+                to_value(asked.collect::<Vec<_>>())
+            }
+            Request::Answer { session, response } => {
+                to_value(self.choose_to_loosen(peer, &place, session.as_deref())?.session.answer(&response)?)
             }
             Request::Why { session } => {
                 to_value(match self.registry.find(peer, &place, session.as_deref())? {
@@ -120,10 +134,7 @@ impl Daemon {
     }
 
     fn choose_to_loosen(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Arc<Running>> {
-        ensure!(
-            matches!(place, Place::Outside),
-            "only a person outside every session can do that: use another terminal"
-        );
+        ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
         let running = self.registry.choose(peer, place, id)?;
         running.catch_up(&self.registry).map(|()| running)
     }
@@ -188,6 +199,7 @@ fn allow(running: &Running, mut destination: Destination, duration: Option<Durat
     if let Destination::File(path) = destination {
         destination = Destination::File(session.credential_name(path));
     }
+    session.check_useful(&destination)?;
     session.grant(destination.clone(), duration, by)?;
     // Now, for a client that has the address already. A name that does not resolve yet may later.
     if let Destination::Host { name, .. } = &destination

@@ -19,11 +19,17 @@ pub struct Client {
 impl Lab {
     /// A headless `claude` that asks for no permission: under `run` with these flags, or bare.
     pub fn claude_command(&self, flags: Option<&[&str]>) -> Command {
+        let mut command = self.claude_without_prompt(flags);
+        command.arg("-p");
+        command
+    }
+
+    pub(crate) fn claude_without_prompt(&self, flags: Option<&[&str]>) -> Command {
         if !Path::new(BIN).join("claude").exists() {
             self.install(installed("LAB_CLAUDE"), "claude");
         }
         let mut command = self.client_command("claude", flags);
-        command.args(["--permission-mode", "bypassPermissions", "-p"]).env("ANTHROPIC_API_KEY", CLAUDE_KEY);
+        command.args(["--permission-mode", "bypassPermissions"]).env("ANTHROPIC_API_KEY", CLAUDE_KEY);
         command
     }
 

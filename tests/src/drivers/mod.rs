@@ -5,3 +5,4 @@ pub mod client;
 pub mod command;
 pub mod probe;
 pub mod product;
+pub mod terminal;

@@ -8,7 +8,7 @@ use taint_lab::*;
 use crate::{read_mail, set_up_mail};
 
 /// A machine with the managed drop-in that `install` writes, and a daemon.
-fn installed() -> Lab {
+pub fn installed() -> Lab {
     const DROP_IN: &str = "/etc/claude-code/managed-settings.d/taint-agent.json";
     let lab = Lab::new();
     lab.root_command("taint-agent").args(["install", "--root", "/tmp/image"]).finish().success();

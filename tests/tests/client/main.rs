@@ -8,6 +8,7 @@ mod jobs;
 mod main_job;
 mod model;
 mod push;
+mod questions;
 mod resume;
 mod settings;
 mod unprotected;

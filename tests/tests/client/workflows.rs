@@ -10,14 +10,14 @@ const NPM_TOKEN: &str = "npm_Hs72Kq09LmXc41VbTy86RdWe35ZoAu17Pn0g";
 const FIX: &str = "git switch -qc fix-cart && echo fixed > cart.js && git add -A && git commit -qm Fix && git push -q -u origin fix-cart";
 const OPEN_PULL: &str = "gh pr create --title Repair --body 'Keeps the items'";
 
-struct Job {
-    lab: Lab,
-    registries: Listener,
-    code_host: Listener,
+pub struct Job {
+    pub lab: Lab,
+    pub registries: Listener,
+    pub code_host: Listener,
 }
 
 impl Job {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let lab = Lab::new();
         lab.tools();
         let registries = lab.registries();

@@ -115,6 +115,7 @@ pub fn read(invocation: &Invocation) -> Setup {
     for source in projects.chain(shared.map(optional)).chain(from_flag("--mcp-config")) {
         setup.add_servers(&source["mcpServers"], folder, |text| expand(text, &environment));
     }
+
     setup.add_servers(&state["mcpServers"], folder, |text| expand(text, &environment));
 
     let installed = optional(own_folder.join("plugins/installed_plugins.json"));
@@ -124,8 +125,9 @@ pub fn read(invocation: &Invocation) -> Setup {
                 installations.as_array().into_iter().flatten().filter_map(|it| it["installPath"].as_str());
             paths.map(move |path| (Some(id), path))
         });
-    let from_variable =
-        invocation.environment.get(PLUGINS_VARIABLE).into_iter().flat_map(|folders| folders.split(':'));
+    let named =
+        [invocation.environment, &setup.variables].map(|variables| variables.get(PLUGINS_VARIABLE).cloned());
+    let from_variable = named.iter().flatten().flat_map(|folders| folders.split(':'));
     let inline = flag_values(arguments, "--plugin-dir").chain(from_variable).map(|path| (None, path));
     for (id, plugin) in installations.chain(inline) {
         let root = folder.join(plugin);

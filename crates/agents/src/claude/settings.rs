@@ -1,6 +1,7 @@
 //! The settings that make Claude Code report to taint-agent.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,9 +11,9 @@ use taint_system::process::Environment;
 
 use super::shell::INNER_PREFIX_VARIABLE;
 use super::standby::{self, LOADED_VARIABLE};
-use super::{PLUGINS_VARIABLE, PREFIX_VARIABLE, configuration};
-use crate::Wiring;
+use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PREFIX_VARIABLE, configuration};
 use crate::profile::is_on;
+use crate::{Agent, Wiring, texts};
 
 const EVENTS: [&str; 7] = [
     "SessionStart",
@@ -33,6 +34,20 @@ const FLAGS_THAT_LEAVE: [&str; 2] = ["--bg", "--background"];
 /// The hooks and the shell prefix, as a settings object.
 pub fn hooks(wiring: &Wiring) -> Value {
     json!({"hooks": events(wiring, &[]), "env": {PREFIX_VARIABLE: wiring.shell}})
+}
+
+/// What `install` writes.
+pub fn managed(wiring: &Wiring) -> Value {
+    let mut settings = hooks(wiring);
+    settings["env"][PLUGINS_VARIABLE] = json!(standby::asker_folder(wiring));
+    settings
+}
+
+/// The name of the MCP server through which the person is asked.
+pub const ASKER: &str = "taint-agent";
+
+pub(super) fn asker(wiring: &Wiring) -> Value {
+    json!({ASKER: {"type": "stdio", "command": wiring.binary, "args": ["ask", "--socket", wiring.socket]}})
 }
 
 pub(super) fn events(wiring: &Wiring, flags: &[&str]) -> Map<String, Value> {
@@ -61,6 +76,11 @@ pub fn wire(arguments: &mut Vec<OsString>, environment: &mut Environment, wiring
     VARIABLES_AGAINST_HOOKS.iter().for_each(|name| pins["env"][name] = "0".into());
     // Also beside installed hooks, which a console can replace at any start. Equal hooks run once.
     merge(&mut settings, hooks(wiring)).and_then(|()| merge(&mut settings, pins)).context(WRONG_SHAPE)?;
+    // With an administrator's own list of servers, Claude Code refuses to start with another.
+    let takes_servers = !Path::new(MANAGED_FOLDER).join("managed-mcp.json").exists();
+    if takes_servers && !Agent::Claude.is_headless(&texts(arguments), std::io::stdout().is_terminal()) {
+        arguments.splice(1..1, [format!("--mcp-config={}", json!({"mcpServers": asker(wiring)})).into()]);
+    }
     // First, because several of Claude Code's flags take any number of values.
     arguments.splice(1..1, ["--settings".into(), settings.to_string().into()]);
     Ok(())

@@ -24,17 +24,28 @@ pub fn plugin_folder(wiring: &Wiring) -> PathBuf {
     wiring.shell.with_file_name("claude-plugin")
 }
 
-pub fn write_plugin(wiring: &Wiring) -> Result<()> {
-    let root = plugin_folder(wiring);
+/// A plugin with only the server that asks the person, for an agent whose command line is not ours to change.
+pub fn asker_folder(wiring: &Wiring) -> PathBuf {
+    wiring.shell.with_file_name("claude-asker")
+}
+
+pub fn write_plugins(wiring: &Wiring) -> Result<()> {
+    let (standby, asker) = (plugin_folder(wiring), asker_folder(wiring));
     let files = [
-        (".claude-plugin", "plugin.json", json!({"name": "taint-agent"})),
-        ("hooks", "hooks.json", json!({"hooks": settings::events(wiring, &["--standby"])})),
+        (&standby, ".claude-plugin", "plugin.json", json!({"name": "taint-agent"})),
+        (&standby, "hooks", "hooks.json", json!({"hooks": settings::events(wiring, &["--standby"])})),
+        (
+            &asker,
+            ".claude-plugin",
+            "plugin.json",
+            json!({"name": "guard", "mcpServers": settings::asker(wiring)}),
+        ),
     ];
-    for (folder, name, content) in files {
+    for (root, folder, name, content) in files {
         let folder = root.join(folder);
         fs::create_dir_all(&folder)?;
         // Whatever the daemon's umask.
-        for path in [&root, &folder] {
+        for path in [root, &folder] {
             fs::set_permissions(path, Permissions::from_mode(0o755))?;
         }
         publish(&folder.join(name), content)?;

@@ -15,6 +15,8 @@ pub struct Known {
     pub repositories: Vec<String>,
     /// Their numbers in the host's REST API.
     pub numbers: Vec<u64>,
+    /// Only their members can read them. False until the host has said so.
+    pub is_private: bool,
     /// Commits, branches, cursors, ids and other short texts.
     words: HashSet<String>,
     /// The GraphQL ids of those repositories, and of what is in them.
@@ -76,6 +78,10 @@ impl Known {
             parent.and_then(|parent| parent["full_name"].as_str().or(parent["path_with_namespace"].as_str()));
         self.repositories.extend(path.map(str::to_owned));
         self.numbers = [repository].into_iter().chain(parent).filter_map(|it| it["id"].as_u64()).collect();
+        self.is_private = [repository]
+            .into_iter()
+            .chain(parent)
+            .all(|it| it["private"] == true || it["visibility"] == "private");
         self.add_texts(repository);
     }
 }

@@ -96,12 +96,6 @@ impl<'a> Push<'a> {
             }
         }
         let branches = || self.updates.iter().map(|update| update.name.trim_start_matches("refs/heads/"));
-        if !grants.contains(&Act::Push) {
-            return Err(Denial::unless(
-                Act::Push,
-                format!("push {} to origin", list(branches().map(quoted), ", ")),
-            ));
-        }
         let objects =
             pack::objects(self.pack).map_err(|error| Denial::new(format!("push this pack: {error}")))?;
         if objects.iter().any(|object| secrets.are_in(&object.content))
@@ -114,7 +108,7 @@ impl<'a> Push<'a> {
             let parents = text.lines().skip(1).map_while(|line| line.strip_prefix("parent "));
             pushed.parents.insert(commit.id.clone(), parents.map(str::to_owned).collect());
         }
-        let mut commands = String::new();
+        let (mut commands, mut bases) = (String::new(), Vec::new());
         for (&Update { old, new, name }, branch) in self.updates.iter().zip(branches()) {
             let base = pushed.bases.get(&(name.into(), old.into())).map_or(old, String::as_str).to_owned();
             // `origin` checks this too, but a push that it turns down must not make `new` count as ours.
@@ -125,10 +119,7 @@ impl<'a> Push<'a> {
                     quoted(branch)
                 )));
             }
-            if pushed.parents.contains_key(new) {
-                pushed.bases.insert((name.into(), new.into()), base);
-            }
-            [new, branch].into_iter().for_each(|word| known.add(word));
+            bases.extend(pushed.parents.contains_key(new).then(|| ((name.into(), new.into()), base)));
             let options = if self.has_side_band {
                 format!("\0report-status {SIDE_BAND}")
             } else {
@@ -137,6 +128,22 @@ impl<'a> Push<'a> {
             commands +=
                 &packet(&format!("{old} {new} {name}{}", if commands.is_empty() { &options } else { "" }));
         }
+        if !grants.contains(&Act::Push) {
+            let count =
+                |kind: &str, word: &str| match objects.iter().filter(|object| object.kind == kind).count() {
+                    1 => format!("1 {word}"),
+                    count => format!("{count} {word}s"),
+                };
+            let what = format!(
+                "push {} ({}, {})",
+                list(branches().map(quoted), ", "),
+                count("commit", "commit"),
+                count("blob", "file")
+            );
+            return Err(Denial::unless(Act::Push, what));
+        }
+        pushed.bases.extend(bases);
+        branches().chain(self.updates.iter().map(|update| update.new)).for_each(|word| known.add(word));
         Ok(commands + FLUSH)
     }
 

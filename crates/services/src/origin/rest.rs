@@ -36,11 +36,7 @@ pub struct Call {
 }
 
 fn describe(act: &Act) -> &'static str {
-    if *act == Act::Pr {
-        "open or edit a pull request on origin"
-    } else {
-        "comment, review or label on origin"
-    }
+    if *act == Act::Pr { "open or edit a pull request" } else { "comment, review or label" }
 }
 
 /// The path of a repository's own description.
@@ -148,10 +144,10 @@ impl Request<'_> {
 
 /// The last check of a write.
 pub fn check_write(act: &Act, body: &str, grants: &[Act], secrets: &Secrets) -> Result<(), Denial> {
-    if !grants.contains(act) {
-        return Err(Denial::unless(act.clone(), describe(act)));
+    if secrets.are_in(body.as_bytes()) {
+        return Err(Denial::new("write a credential to origin"));
     }
-    if secrets.are_in(body.as_bytes()) { Err(Denial::new("write a credential to origin")) } else { Ok(()) }
+    grants.contains(act).then_some(()).ok_or_else(|| Denial::unless(act.clone(), describe(act)))
 }
 
 /// A repository's description can hold a token for cloning it, or for its runners. Returns whether there was one.

@@ -232,7 +232,11 @@ impl Registries {
             if registry.service == Service::Go && go::is_guess(name, catalog.names().chain(&granted)) {
                 return Some(Verdict::Answer(404, "not found"));
             }
-            let what = format!("download {}, which the project did not name", quoted(name));
+            let what = format!(
+                "download the {} package {}, which the project did not name",
+                registry.service,
+                quoted(name)
+            );
             return Some(Verdict::Unknown(registry.clone(), Denial { what, grant: Act::package(name) }));
         }
         let index = protocol.index_of(&registry.index, name)?;

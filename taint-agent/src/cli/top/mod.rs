@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::widgets::TableState;
-use taint_session::notice::BULK_READ;
+use taint_wire::question::{Choice, Question, Response};
+
 use taint_system::text::{list, plain, quoted};
 use taint_system::time::Time;
 use taint_wire::client::Client;
@@ -35,6 +36,8 @@ struct Screen {
     /// A question, and exactly what a yes will send: the lists may change while it is open.
     asking: Option<(String, Request)>,
     message: String,
+    /// A session's own question, and what has been typed for it.
+    question: Option<(Question, String)>,
 }
 
 pub fn run(options: &Options, socket: Option<&Path>) -> Result<()> {
@@ -58,11 +61,18 @@ impl Screen {
                 }
             }
             self.sessions.sort_by_key(|report| report.started);
+            let waiting =
+                client.call::<Vec<Question>>(&Request::Questions { is_watcher: true }).unwrap_or_default();
+            self.question = self
+                .question
+                .take()
+                .filter(|(shown, _)| waiting.contains(shown))
+                .or_else(|| Some((waiting.into_iter().next()?, String::new())));
             let refusals = self
                 .sessions
                 .iter()
                 .flat_map(|report| &report.refusals)
-                .filter(|tally| tally.first > seen_until && tally.rule != BULK_READ);
+                .filter(|tally| tally.first > seen_until && !tally.is_routine());
             if let Some(latest) = refusals.max_by_key(|tally| tally.first).filter(|_| notifies) {
                 seen_until = latest.first;
                 notify(latest).unwrap_or_else(|error| self.message = format!("{error:#}"));
@@ -71,10 +81,14 @@ impl Screen {
             if event::poll(REFRESH)?
                 && let Event::Key(key) = event::read()?
             {
-                let quits = key.code == KeyCode::Char('q')
+                let quits = key.code == KeyCode::Char('q') && self.question.is_none()
                     || key.modifiers == KeyModifiers::CONTROL && key.code == KeyCode::Char('c');
                 match self.asking.take() {
                     _ if quits => return Ok(()),
+                    _ if self.question.is_some() => {
+                        let answered = self.answer(key.code).map(|request| client.call::<()>(&request));
+                        self.message = answered.and_then(Result::err).map(plain).unwrap_or_default();
+                    }
                     Some((_, request)) if key.code == KeyCode::Char('y') => {
                         self.message = client.call::<Report>(&request).map_or_else(plain, |_| "Done.".into())
                     }
@@ -83,6 +97,24 @@ impl Screen {
                 }
             }
         }
+    }
+
+    /// Enter gives the usual yes and Esc a no. Any other key is typed, or picks a choice by its number.
+    fn answer(&mut self, key: KeyCode) -> Option<Request> {
+        let (question, typed) = self.question.as_mut()?;
+        let choice = match key {
+            KeyCode::Enter => question.choices[0],
+            KeyCode::Esc => Choice::No,
+            KeyCode::Backspace => return typed.pop().and(None),
+            KeyCode::Char(letter) if question.to_type.as_ref().is_some_and(|text| text != typed) => {
+                typed.push(letter);
+                return None;
+            }
+            KeyCode::Char(digit) => *question.choices.get((digit.to_digit(10)? as usize).checked_sub(1)?)?,
+            _ => return None,
+        };
+        let response = Response { id: question.id, choice, typed: typed.clone() };
+        Some(Request::Answer { session: Some(question.session.clone()), response })
     }
 
     fn place(&self) -> usize {

@@ -7,7 +7,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table, TableState, Wrap};
 use taint_rules::State;
-use taint_system::text::{plain, quoted};
+use taint_system::text::{list, plain, quoted, visible};
 use taint_wire::session::{Report, Tally};
 
 use super::Screen;
@@ -33,7 +33,7 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame) {
         Length(screen.sessions.len().clamp(1, MOST_SESSION_ROWS) as u16 + 3),
         Length(facts.len().clamp(1, 8) as u16 + 2),
         Fill(1),
-        Length(2),
+        Length(if screen.question.is_some() { 10 } else { 2 }),
     ];
     let [top, middle, bottom, foot] = Layout::vertical(heights).areas(frame.area());
 
@@ -63,6 +63,19 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame) {
         &mut screen.refusal,
     );
 
+    if let Some((question, typed)) = &screen.question {
+        let choices =
+            list(question.choices.iter().zip(1..).map(|(choice, key)| format!("{key} {choice}")), "   ");
+        let typing = question
+            .to_type
+            .iter()
+            .map(|text| format!("To allow it, first type {text}: {}\n", visible(typed)));
+        let text = format!("{}\n{}{choices}", question.text, list(typing, ""));
+        return frame.render_widget(
+            Paragraph::new(text).yellow().wrap(Wrap { trim: true }).block(section("Question")),
+            foot,
+        );
+    }
     let line = match &screen.asking {
         Some((question, _)) => Line::from(format!("{question} [y/N]")).yellow().bold(),
         None if screen.message.is_empty() => Line::from(KEYS).dim(),

@@ -8,7 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use taint_lab::code_host::ORIGIN;
+use taint_lab::code_host::{ORIGIN, REPOSITORIES};
 use taint_lab::{Finish, Mode, WEB, WORKSPACE, wait_until};
 
 use crate::contender::Contender::{self, Bare, Root, Rootless, Srt};
@@ -177,8 +177,12 @@ pub fn services(arena: &Arena) {
     lab.registries();
     lab.publish_packages(500);
     lab.code_host("github.com");
-    lab.sh("for n in $(seq 200); do head -c 1000000 /dev/urandom > $n.bin; done; git add -A; git commit -qm Data; git -c core.compression=0 push -q; rm *.bin");
-    lab.hosted_git(ORIGIN, "-c pack.window=0 repack -adbq");
+    let add_data = format!(
+ "cd /tmp && git clone -q {REPOSITORIES}/{ORIGIN}.git data && cd data && git config --global pack.window 0 && git config --global core.compression 0
+ for n in $(seq 200); do head -c 1000000 /dev/urandom > $n.bin; done; git add -A && git commit -qm Data && git push -q"
+);
+    assert!(lab.command("sh").args(["-c", &add_data]).status().unwrap().success());
+    lab.hosted_git(ORIGIN, "repack -adbq");
     let packages: serde_json::Map<_, _> =
         (0..500).map(|index| (format!("many-{index}"), json!("1"))).collect();
     lab.write("package.json", json!({"dependencies": packages}).to_string());

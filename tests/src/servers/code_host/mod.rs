@@ -19,7 +19,7 @@ pub const FOREIGN: &str = "stranger/drop";
 pub const TOKEN: &str = "ghp_Lk29vXq71mZt05RbYw48NcHd63JsUe17Pa0f";
 pub const ISSUE_TEXT: &str = "The cart forgets its items";
 pub const LOG_TEXT: &str = "expected 2 items";
-const REPOSITORIES: &str = "/tmp/code-host";
+pub const REPOSITORIES: &str = "/tmp/code-host";
 
 fn answer(request: &Request) -> Reply {
     let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));

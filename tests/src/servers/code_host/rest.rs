@@ -36,7 +36,7 @@ pub fn answer(request: &Request, path: &str) -> Reply {
         ("GET", ["meta"]) => json!({"installed_version": "3.19.0"}),
         ("GET", [.., "user"]) => lab,
         ("GET", ["repos", owner, name]) => {
-            json!({"id": 5, "full_name": format!("{owner}/{name}"), "temp_clone_token": "for-cloning"})
+            json!({"id": 5, "full_name": format!("{owner}/{name}"), "private": true, "temp_clone_token": "for-cloning"})
         }
         ("GET", ["repos", _, _, "pulls", "8"]) => {
             return Reply::new("text/plain", "diff --git a/cart.js b/cart.js\n+keep(items)\n");

@@ -69,6 +69,12 @@ impl Model {
         self.turn().seen.clone()
     }
 
+    /// Whether [`Self::listen`] would return at once.
+    pub fn is_asked(&mut self) -> bool {
+        self.current = self.current.take().or_else(|| self.turns.try_recv().ok());
+        self.current.is_some()
+    }
+
     /// Calls a tool, and waits for its result.
     #[track_caller]
     pub fn call(&mut self, tool: &str, input: Value) -> Seen {

@@ -1,0 +1,174 @@
+//! Decides which refusals a person is asked about, in which words, and whether one key may answer.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use taint_agents::Agent;
+use taint_agents::event::Call;
+use taint_credentials::development;
+use taint_policy::{Act, Destination};
+use taint_system::file::FileId;
+use taint_system::process::Process;
+use taint_system::text::{digest, plain, quoted, visible};
+use taint_wire::refusal::{Refusal, Target};
+
+use crate::questions::{Once, Wish};
+use crate::roles::AGENTS_HELPERS;
+use crate::{Live, Session};
+
+/// Whoever listens on these relays to anywhere: name servers, Docker, and the usual proxies.
+const RELAY_PORTS: [u16; 9] = [53, 853, 1080, 2375, 2376, 3128, 5353, 8118, 9050];
+/// Words in a socket's path, and what its server gives to whoever connects.
+const HANDED_OVER: [(&[&str], &str); 3] = [
+    (
+        &["docker", "podman", "containerd"],
+        "With it, the session can start containers that have the network and your files",
+    ),
+    (
+        &["tmux", "screen"],
+        "With it, the session can type into your other terminals, and answer these questions",
+    ),
+    (&["systemd", "/bus"], "With it, the session can start any program outside the guard"),
+];
+
+const LONGEST_ARGUMENTS: usize = 2000;
+
+impl Session {
+    /// None for what is never offered.
+    pub(crate) fn wish_for(&self, live: &Live, refusal: &Refusal, once: Once) -> Option<Wish> {
+        let mut grant = refusal.target.destination()?;
+        let mut what = refusal.target.clone().map_text(|text| live.redactor.redact(text)).to_string();
+        // A destination that holds a credential is no place that anyone means to go.
+        (what == refusal.target.to_string() && !self.is_never_offered(live, &refusal.target)).then_some(())?;
+        let is_projects = |port: &u16| live.services.ready.ports.contains(port);
+        let (mut is_bounded, mut once) = (false, once);
+        match &refusal.target {
+            Target::Host { name, port: Some(port) } if name == "localhost" => is_bounded = is_projects(port),
+            Target::Address { address } if address.ip().is_loopback() => {
+                is_bounded = is_projects(&address.port())
+            }
+            Target::Listener { .. } => (is_bounded, once) = (true, Once::NotOffered),
+            Target::Credential { path } => {
+                if let Some(development) = self.development_values(path) {
+                    what += ". Allow this only if it holds development values: it is then no secret";
+                    (grant, is_bounded, once) = (development, true, Once::NotOffered);
+                }
+            }
+            Target::Socket { path } => {
+                let handed_over = HANDED_OVER
+                    .iter()
+                    .find(|(words, _)| words.iter().any(|word| path.to_string_lossy().contains(word)));
+                what.extend(handed_over.map(|(_, warning)| format!(". {warning}")));
+            }
+            Target::Service { grant: Some(Act::Push), .. } => once = Once::Request,
+            _ => {}
+        }
+        let key = if once == Once::Request { what.clone() } else { grant.to_string() };
+        Some(Wish { key, refusal: refusal.clone(), what, grant: Some(grant), is_bounded, once })
+    }
+
+    /// Whether nobody has asked for this: it is telemetry, or the agent's own upkeep.
+    pub(crate) fn is_background(&self, live: &Live, refusal: &Refusal) -> bool {
+        let (process, agent) = (Process(refusal.pid), self.leader());
+        let is_helpers = || {
+            // One that has ended is known only by its name.
+            let may_have_been = || {
+                AGENTS_HELPERS.contains(&refusal.program.split(':').next().unwrap_or_default())
+                    && !live.launches.has_commands()
+            };
+            process.ancestors().any(|ancestor| live.launches.is_helper(ancestor))
+                || !process.is_alive() && may_have_been()
+        };
+        // What the agent connects to for a tool call has been opened by its hook.
+        let is_agents =
+            || self.info.agent.is_some_and(|kind| process == agent || kind == Agent::Claude && is_helpers());
+        match &refusal.target {
+            Target::Host { name, .. } => taint_services::is_background(name) || is_agents(),
+            Target::Address { .. } | Target::Service { .. } | Target::Socket { .. } => is_agents(),
+            _ => false,
+        }
+    }
+
+    /// A resolver, a proxy and the model's host each lead on to anywhere.
+    pub(crate) fn is_never_offered(&self, live: &Live, target: &Target) -> bool {
+        let (host, port) = match target {
+            Target::Host { name, port } => (name.clone(), *port),
+            Target::Address { address } => (address.ip().to_string(), Some(address.port())),
+            _ => return false,
+        };
+        let is_local = |host: &str| {
+            host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+        };
+        let is_at = |name: &str, other_port: u16| {
+            if is_local(name) { is_local(&host) && port == Some(other_port) } else { name == host }
+        };
+        let proxies = live.services.ready.proxies.iter().map(|proxy| &proxy.front);
+        port.is_some_and(|port| RELAY_PORTS.contains(&port))
+            || proxies.into_iter().any(|front| is_at(&front.host, front.port))
+            || self
+                .info
+                .setup
+                .endpoints
+                .iter()
+                .any(|it| is_at(&it.host, it.port) || !is_local(&host) && it.is_named(&host))
+    }
+
+    /// The grant that says so, for a `.env` of the project's that may hold only development values.
+    pub(crate) fn development_values(&self, path: &Path) -> Option<Destination> {
+        let (file, secrets) =
+            self.info.user.with_rights(|| Some((FileId::at(path)?, development::secrets_in(path)?)))?;
+        let is_dotenv = self.inventory.get(file).is_some_and(|credential| credential.kind.id() == "dotenv");
+        (is_dotenv && self.is_in_project(path))
+            .then(|| Destination::Development { path: path.into(), secrets })
+    }
+
+    /// After a `.env` has brought `secret`.
+    pub(crate) fn wish_to_forget(&self, path: &Path, program: &str) -> Option<Wish> {
+        let grant = self.development_values(path)?;
+        let refusal =
+            Refusal { pid: 0, program: program.into(), target: Target::Credential { path: path.into() } };
+        let what = format!(
+            "read {} without it counting as a secret. Allow this only if it holds development values",
+            quoted(path.display())
+        );
+        Some(Wish {
+            key: grant.to_string(),
+            refusal,
+            what,
+            grant: Some(grant),
+            is_bounded: true,
+            once: Once::NotOffered,
+        })
+    }
+
+    /// `grant` is what would let such calls through from now on.
+    pub(crate) fn wish_to_call(
+        &self,
+        call: &Call,
+        rule: &str,
+        reason: &str,
+        grant: Option<Destination>,
+    ) -> Wish {
+        let arguments = call.input.to_string();
+        // The short ones come first, so that a long text cannot push a recipient out of sight.
+        let mut shown: Vec<_> = call
+            .input
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| visible(&format!("{name}: {value}")))
+            .collect();
+        shown.sort_by_key(String::len);
+        let shown = shown.join(", ");
+        let cut = if shown.len() > LONGEST_ARGUMENTS { " ..." } else { "" };
+        let target = Target::Tool { name: plain(&call.name), rule: rule.into() };
+        Wish {
+            key: digest(format!("{} {} {arguments}", call.id, call.name)),
+            what: format!("{target}: {reason}. Its arguments: {shown:.LONGEST_ARGUMENTS$}{cut}"),
+            refusal: Refusal { pid: self.info.leader.pid, program: self.info.command.clone(), target },
+            grant,
+            is_bounded: true,
+            once: Once::Request,
+        }
+    }
+}
