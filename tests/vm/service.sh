@@ -94,6 +94,44 @@ agent 'echo 0 >status; exit'
 is_bare() { [ -z "$(find /sys/fs/cgroup /sys/fs/bpf -maxdepth 1 -name 'taint-agent-*')" ] && fails pgrep -f 'taint-agent keeper'; }
 await is_bare
 
+step "roll it out as the page says: audit"
+# Prints the page's first block in that language below a heading.
+block() { awk -v heading="## $1" -v fence="\`\`\`$2" 'index($0, heading) == 1 { below = 1 } inside && $0 == "```" { exit } inside { print } below && $0 == fence { inside = 1 }' /mnt/rollout.md; }
+follow() { block "$1" sh | grep . >/tmp/step.sh && (cd /tmp && sh -e step.sh); }
+job() { as_user taint-agent run --label private,untrusted -- bash -c "echo mail >/dev/tcp/127.0.0.1/$1"; }
+systemd-run --quiet --socket-property=ListenStream=127.0.0.1:8001 --unit=other sleep infinity
+follow 1
+job 8001
+
+step "suggest and enforce"
+follow 2
+grep -q 'to = ".*:8001"' /tmp/50-team.toml
+sed -i '/:8000"/s/8000/7999/' /tmp/50-team.toml
+follow 3
+job 8001
+fails job 8000
+
+step "watch"
+follow 4
+curl -sf http://127.0.0.1:9754/metrics | promtool check metrics
+# The same rules, with less patience.
+sed 's/for: 2m/for: 2s/' /usr/share/taint-agent/alerts.yml >/tmp/alerts.yml
+{ echo 'global: { scrape_interval: 3s, evaluation_interval: 2s }'; block 4 yaml | sed 's|/usr/share/taint-agent|/tmp|'; } >/tmp/prometheus.yml
+promtool check config /tmp/prometheus.yml
+prometheus --config.file /tmp/prometheus.yml --storage.tsdb.path /tmp/series --web.listen-address 127.0.0.1:9090 2>/tmp/prometheus.log &
+finds() { curl -sfG --data-urlencode "query=$1" http://127.0.0.1:9090/api/v1/query | grep -q '"value"'; }
+await finds 'taint_agent_hook_installed == 1'
+fails finds ALERTS
+
+step "removing the hook fires an alert, and so does stopping the service"
+rm /etc/claude-code/managed-settings.d/taint-agent.json
+fails taint-agent doctor
+await finds 'ALERTS{alertname="TaintAgentHookMissing",alertstate="firing"}'
+systemctl stop taint-agent.socket taint-agent.service
+await finds 'ALERTS{alertname="TaintAgentDown",alertstate="firing"}'
+kill $!
+taint-agent install >/dev/null
+
 step "remove the package"
 dpkg -r taint-agent
 test ! -e /etc/claude-code

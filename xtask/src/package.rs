@@ -30,6 +30,11 @@ pub fn debian() -> Result<PathBuf> {
     let architecture = command("dpkg").arg("--print-architecture").read()?;
     let tree = fresh_folder("debian")?;
     lay_out(&release_binary()?, &tree.join("usr"))?;
+    command("install")
+        .args(["-D", "packaging/prometheus/alerts.yml"])
+        .arg(tree.join("usr/share/taint-agent/alerts.yml"))
+        .args(["-m", "644"])
+        .check()?;
     command("cp").args(["-r", "packaging/debian"]).arg(tree.join("DEBIAN")).check()?;
     let libc = command("getconf").arg("GNU_LIBC_VERSION").read()?.replace("glibc ", "");
     let control = fs::read_to_string(tree.join("DEBIAN/control"))?;

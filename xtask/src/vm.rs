@@ -14,9 +14,9 @@ use crate::{bench, package};
 
 const FOLDER: &str = "target/vm";
 /// Change it with the image's content, so that an old one is not reused.
-const IMAGE: &str = "target/vm/bookworm-1.ext4";
+const IMAGE: &str = "target/vm/bookworm-2.ext4";
 const PACKAGES: &str = "linux-image-cloud-amd64,linux-image-6.12-cloud-amd64,tiny-initramfs,systemd-sysv,dbus-user-session,\
-                        libpam-systemd,iproute2,procps,git,curl,sudo,bubblewrap,openssh-client,tmux";
+                        libpam-systemd,iproute2,procps,git,curl,sudo,bubblewrap,openssh-client,tmux,prometheus";
 const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
 /// With random addresses, QEMU would translate each program anew whenever it starts.
@@ -128,6 +128,7 @@ fn build_payload(options: &Options, with_package: bool) -> Result<PathBuf> {
             fs::copy(path, folder.join(name))?;
         }
     }
+    fs::copy(root().join("docs/rollout.md"), folder.join("rollout.md"))?;
     fs::write(folder.join("filter"), options.filter.join(" "))?;
     if let Some(script) = &options.script {
         fs::copy(script, folder.join("script.sh"))?;

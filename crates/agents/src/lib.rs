@@ -147,6 +147,18 @@ fn publish(path: &Path, content: impl fmt::Display) -> Result<()> {
     Ok(fs::rename(staged, path)?)
 }
 
+/// An agent's version, if its files say.
+pub fn version_of(arguments: &[String], environment: &Environment) -> Option<String> {
+    const PACKAGES: [&str; 5] = [
+        "@anthropic-ai/claude-code",
+        "@anthropic-ai/claude-code-linux-x64",
+        "@anthropic-ai/claude-code-linux-arm64",
+        "@openai/codex",
+        "@google/gemini-cli",
+    ];
+    claude::version::version_at(&find_program(arguments.first()?.as_ref(), environment)?, &PACKAGES)
+}
+
 /// The file that a command's first word starts, with no links on the way.
 fn find_program(word: &OsStr, environment: &Environment) -> Option<PathBuf> {
     if word.as_encoded_bytes().contains(&b'/') {

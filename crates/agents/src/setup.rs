@@ -40,6 +40,9 @@ impl Invocation<'_> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
+    /// A hook of the user's or the project's could fill in our forms.
+    #[serde(default)]
+    pub has_form_hooks: bool,
     pub endpoints: Vec<Endpoint>,
     pub servers: Vec<Server>,
     /// Files and folders that hold the agent's own login.

@@ -69,6 +69,7 @@ impl Broker {
         if let Some((act, body)) = &call.write {
             self.permit(host, request, |grants, secrets| rest::check_write(act, body, grants, secrets))
                 .await??;
+            self.daemon.used(&request.caller, act, body.len())?;
         }
         let body = call.write.map(|(_, body)| body);
         let url = host.origin.rest_url(api).join(&call.path)?;
@@ -82,6 +83,7 @@ impl Broker {
         for act in &call.acts {
             self.permit(host, request, |grants, secrets| rest::check_write(act, &call.body, grants, secrets))
                 .await??;
+            self.daemon.used(&request.caller, act, call.body.len())?;
         }
         let (url, body) = (host.origin.graphql_url(), Some(call.body.clone()));
         let (mut answer, json) = self.call(host, Api::GitHub, Method::POST, url, GRAPHQL_TYPES, body).await?;

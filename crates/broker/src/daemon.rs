@@ -9,7 +9,9 @@ use serde::de::DeserializeOwned;
 use taint_policy::Act;
 use taint_services::Denial;
 use taint_system::lines;
+use taint_wire::audit::Use;
 use taint_wire::broker::{Handover, Query};
+use taint_wire::question::ANSWER_PAUSE;
 use taint_wire::refusal::{Refusal, Target};
 
 pub struct Daemon(Mutex<BufReader<UnixStream>>);
@@ -37,9 +39,27 @@ impl Daemon {
         let _ = self.ask::<()>(&Query::Refused(refusal(caller, denial)));
     }
 
+    /// A write is about to go out.
+    pub fn used(&self, caller: &Handover, act: &Act, length: usize) -> Result<()> {
+        self.ask(&Query::Used(Use {
+            program: caller.program.clone(),
+            destination: act.to_string(),
+            count: 1,
+            bytes_sent: length as u64,
+            bytes_received: 0,
+        }))
+    }
+
     /// Waits for the person's answer, if there is one to ask.
     pub fn permits(&self, caller: &Handover, denial: &Denial, is_bounded: bool) -> Result<bool> {
-        self.ask(&Query::Ask { refusal: refusal(caller, denial), is_bounded })
+        loop {
+            if let Some(is_permitted) =
+                self.ask(&Query::Ask { refusal: refusal(caller, denial), is_bounded })?
+            {
+                return Ok(is_permitted);
+            }
+            tokio::task::block_in_place(|| std::thread::sleep(ANSWER_PAUSE));
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hyper::header::{CONTENT_TYPE, HeaderMap};
 use hyper::{Method, StatusCode};
+use taint_policy::Act;
 use taint_services::Denial;
 use taint_services::origin::Ssh;
 use taint_services::origin::fetch::{self, References, Step};
@@ -115,10 +116,13 @@ impl Broker {
             push.judge(&references, grants, secrets, &mut host.pushed.lock(), &mut host.known.lock())
         };
         match self.permit(host, request, judge).await? {
-            Ok(commands) => Ok(self
-                .exchange(host, PUSH, vec![commands.into(), body.slice_ref(push.pack)])
-                .await?
-                .into_response()),
+            Ok(commands) => {
+                self.daemon.used(&request.caller, &Act::Push, body.len())?;
+                Ok(self
+                    .exchange(host, PUSH, vec![commands.into(), body.slice_ref(push.pack)])
+                    .await?
+                    .into_response())
+            }
             Err(denial) => {
                 self.daemon.refused(&request.caller, &denial);
                 Ok(reply(PUSH, "result", push.refusal(&denial)))

@@ -18,6 +18,7 @@ use std::io::{self, BufReader, Cursor};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
@@ -35,10 +36,12 @@ use taint_services::trust::Authorities;
 use taint_services::{Denial, front_of};
 use taint_system::text::quoted;
 use taint_system::{delegate, lines};
-use taint_wire::broker::{Briefing, Front, Handover, Ready, SIGNING_HOST};
+use taint_wire::audit::Use;
+use taint_wire::broker::{Briefing, Front, Handover, Query, Ready, SIGNING_HOST};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 use crate::authority::Authority;
 use crate::daemon::Daemon;
@@ -130,12 +133,29 @@ impl Broker {
         acceptor: TlsAcceptor,
     ) -> Result<()> {
         let (reader, writer) = TcpStream::from_std(socket)?.into_split();
-        let stream = tokio::io::join(Cursor::new(start).chain(reader), writer);
-        if caller.is_tls {
-            self.converse(caller, acceptor.accept(stream).await?).await
+        let counts = Arc::new([AtomicU64::new(0), AtomicU64::new(0)]);
+        let counter = |side: usize| {
+            let counts = counts.clone();
+            move |bytes: &[u8]| _ = counts[side].fetch_add(bytes.len() as u64, Ordering::Relaxed)
+        };
+        let stream = tokio::io::join(
+            InspectReader::new(Cursor::new(start).chain(reader), counter(0)),
+            InspectWriter::new(writer, counter(1)),
+        );
+        let (program, destination, broker) = (caller.program.clone(), caller.front.to_string(), self.clone());
+        let served = if caller.is_tls {
+            broker.converse(caller, acceptor.accept(stream).await?).await
         } else {
-            self.converse(caller, stream).await
-        }
+            broker.converse(caller, stream).await
+        };
+        let [bytes_sent, bytes_received] = counts.each_ref().map(|count| count.load(Ordering::Relaxed));
+        served.and(self.daemon.ask(&Query::Used(Use {
+            program,
+            destination,
+            count: 0,
+            bytes_sent,
+            bytes_received,
+        })))
     }
 
     async fn converse(

@@ -21,9 +21,14 @@ pub fn secrets_in(path: &Path) -> Option<BTreeSet<String>> {
         // A name with no dot is a container's.
         let is_local =
             |host: &str| !host.contains('.') || host.starts_with("127.") || host.ends_with(".localhost");
-        if is_token("", value)
-            && !url::Url::parse(value).is_ok_and(|url| url.host_str().is_some_and(is_local))
-        {
+        let is_remote_login = is_token("", value)
+            && !url::Url::parse(value).is_ok_and(|url| url.host_str().is_some_and(is_local));
+        let is_remote_host = name.ends_with("HOST") && !is_local(value) && value != "0.0.0.0";
+        let is_vendors = value.len() >= 20
+            && ["API_KEY", "ACCESS_KEY", "_TOKEN", "CLIENT_SECRET"]
+                .iter()
+                .any(|ending| name.ends_with(ending));
+        if is_remote_login || is_remote_host || is_vendors {
             return None;
         }
         secrets.extend(
@@ -31,4 +36,29 @@ pub fn secrets_in(path: &Path) -> Option<BTreeSet<String>> {
         );
     }
     Some(secrets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_names_a_real_service_is_never_offered() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let count = |more: &str| {
+            std::fs::write(&file, format!("\u{feff}DB_PASSWORD=letmein123\r\n{more}\r\n")).unwrap();
+            secrets_in(file.path()).map(|secrets| secrets.len())
+        };
+        assert_eq!(
+            ["DB_HOST=localhost", "URL=redis://:letmein123@cache:6379"].map(count),
+            [Some(1), Some(2)]
+        );
+        let real = [
+            "DB_HOST=db.example.com",
+            "# URL=postgres://shop:letmein123@db.example.com/shop",
+            "export AWS_SECRET_ACCESS_KEY='Zr81kQ07xwZr81kQ07xwZr81kQ07xw'",
+            "OTHER=ghp_Zr81kQ07xwZr81kQ07xwZr81kQ07xw",
+        ];
+        assert_eq!(real.map(count), [None; 4]);
+    }
 }

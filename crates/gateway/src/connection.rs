@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use taint_session::Ways;
+use taint_wire::audit::Use;
 use taint_wire::broker::{Front, Handover};
 use taint_wire::refusal::Target;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_buf};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
+use tokio_util::io::InspectReader;
 
 use crate::http::Form;
 use crate::valve::Valve;
@@ -82,6 +84,9 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     server.set_nodelay(true)?;
     let (reader, to_server) = server.split();
     let mut to_server = Valve::new(to_server, caller, &host, times_narrowed);
+    let (destination, mut bytes_received) = (format!("{host}:{}", caller.wanted.port()), 0);
+    caller.record(Use { destination: destination.clone(), count: 1, ..Use::default() }).await?;
+    let reader = InspectReader::new(reader, |bytes| bytes_received += bytes.len() as u64);
     let upload = async {
         let opening = match opening {
             Some(opening) => opening,
@@ -107,11 +112,16 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
         }
         bail!("the grant has ended")
     };
-    tokio::select! {
+    let relayed = tokio::select! {
         biased;
         ended = revoked => ended,
         relayed = async { tokio::try_join!(upload, download) } => relayed.map(drop),
-    }
+    };
+    relayed.and(
+        caller
+            .record(Use { destination, bytes_sent: to_server.sent, bytes_received, ..Use::default() })
+            .await,
+    )
 }
 
 /// None if nothing is left to do: the broker has the connection, or the client has been told why not.

@@ -15,7 +15,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use taint_rules::Role;
-use taint_session::{ANSWER_PAUSE, Session, Standing};
+use taint_session::{Session, Standing};
+use taint_wire::audit::Use;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::Relay;
 use tokio::task::spawn_blocking;
@@ -81,6 +82,15 @@ impl Caller {
         Ok(spawn_blocking(move || work(&caller)).await?)
     }
 
+    /// The agent's own traffic is left out.
+    async fn record(&self, used: Use) -> Result<()> {
+        if self.role != Role::Tool {
+            return Ok(());
+        }
+        self.blocking(move |caller| caller.session.used(Use { program: caller.program.clone(), ..used }))
+            .await
+    }
+
     fn refusal(&self, target: Target) -> Refusal {
         Refusal { pid: self.pid, program: self.program.clone(), target }
     }
@@ -92,6 +102,7 @@ impl Caller {
     /// Waits for the person's answer about a name that is not granted, if there is anyone to ask.
     async fn await_answer(&self, name: &str, port: u16) -> Result<()> {
         let refusal = self.refusal(Target::Host { name: name.into(), port: Some(port) });
+        let mut changes = self.session.question_changes();
         loop {
             let (name, refusal) = (name.to_owned(), refusal.clone());
             let is_waiting = move |caller: &Self| {
@@ -101,7 +112,7 @@ impl Caller {
             if self.role != Role::Tool || !self.blocking(is_waiting).await? {
                 return Ok(());
             }
-            tokio::time::sleep(ANSWER_PAUSE).await;
+            changes.changed().await?;
         }
     }
 

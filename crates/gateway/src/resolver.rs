@@ -57,7 +57,29 @@ pub async fn serve(socket: UdpSocket, identify: Identify) {
     }
 }
 
+/// In audit mode the query goes on as it is, and the answer shows which name an address stands for.
+fn overhear(caller: &Caller, query: &[u8]) -> Option<Vec<u8>> {
+    // A resolver may ask again at the address that its socket has been redirected to.
+    let server =
+        if caller.wanted.port() == 53 { caller.wanted.ip() } else { *hosts_file::name_servers().first()? };
+    let reply = exchange(server, query).ok()?;
+    if let Ok(packet) = Packet::parse(&reply)
+        && let Some(question) = packet.questions.first()
+    {
+        let addresses = packet.answers.iter().filter_map(|record| match &record.rdata {
+            RData::A(it) => Some(IpAddr::V4(it.address.into())),
+            RData::AAAA(it) => Some(IpAddr::V6(it.address.into())),
+            _ => None,
+        });
+        caller.session.saw_lookup(&normalise(&question.qname.to_string()), &addresses.collect::<Vec<_>>());
+    }
+    Some(reply)
+}
+
 fn answer(caller: &Caller, query: &[u8]) -> Option<Vec<u8>> {
+    if caller.session.policy().audit_only() {
+        return overhear(caller, query);
+    }
     let Some((id, question)) =
         Packet::parse(query).ok().and_then(|query| Some((query.id(), query.questions.into_iter().next()?)))
     else {
@@ -127,13 +149,19 @@ fn ask(server: IpAddr, name: &str, kind: QTYPE) -> anyhow::Result<Vec<RData<'sta
     let mut query = Packet::new_query(random_number() as u16);
     query.set_flags(PacketFlag::RECURSION_DESIRED);
     query.questions.push(Question::new(Name::new(name)?, kind, CLASS::IN.into(), false));
+    let reply = exchange(server, &query.build_bytes_vec()?)?;
+    let reply = Packet::parse(&reply)?;
+    anyhow::ensure!(reply.id() == query.id(), "an answer to another question");
+    Ok(reply.answers.into_iter().map(|record| record.rdata.into_owned()).collect())
+}
+
+fn exchange(server: IpAddr, query: &[u8]) -> std::io::Result<Vec<u8>> {
     let socket = std::net::UdpSocket::bind(if server.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" })?;
     socket.set_read_timeout(Some(PATIENCE))?;
     socket.connect((server, 53))?;
-    socket.send(&query.build_bytes_vec()?)?;
-    let mut buffer = [0; 1500];
-    let length = socket.recv(&mut buffer)?;
-    let reply = Packet::parse(&buffer[..length])?;
-    anyhow::ensure!(reply.id() == query.id(), "an answer to another question");
-    Ok(reply.answers.into_iter().map(|record| record.rdata.into_owned()).collect())
+    socket.send(query)?;
+    let mut reply = vec![0; 4096];
+    let length = socket.recv(&mut reply)?;
+    reply.truncate(length);
+    Ok(reply)
 }

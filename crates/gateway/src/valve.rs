@@ -3,7 +3,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use tokio::io::AsyncWrite;
 use tokio::net::tcp::WriteHalf;
@@ -17,11 +17,12 @@ pub struct Valve<'a> {
     host: &'a str,
     /// How often the session's reach had narrowed when the grant was last seen to hold.
     checked: u64,
+    pub sent: u64,
 }
 
 impl<'a> Valve<'a> {
     pub fn new(server: WriteHalf<'a>, caller: &'a Caller, host: &'a str, checked: u64) -> Self {
-        Self { server, caller, host, checked }
+        Self { server, caller, host, checked, sent: 0 }
     }
 }
 
@@ -32,7 +33,9 @@ impl AsyncWrite for Valve<'_> {
             return Poll::Ready(Err(io::Error::other("the grant has ended")));
         }
         self.checked = now;
-        Pin::new(&mut self.server).poll_write(context, bytes)
+        let length = ready!(Pin::new(&mut self.server).poll_write(context, bytes))?;
+        self.sent += length as u64;
+        Poll::Ready(Ok(length))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {

@@ -93,6 +93,20 @@ impl Destination {
         }
     }
 
+    /// What this is, if its port or its width shows that it leads on to anywhere.
+    pub fn relay(&self) -> Option<&'static str> {
+        match self {
+            Self::Network { network, .. } if network.prefix_len() == 0 => Some("every address"),
+            Self::Host { port: Some(port), .. } | Self::Network { port: Some(port), .. } => match port {
+                53 | 853 | 5353 => Some("a name server"),
+                1080 | 3128 | 8118 | 9050 => Some("a proxy"),
+                2375 | 2376 => Some("Docker"),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// The grant that lets `call` through where a preset would ask. None for a shell, whose calls can be anything.
     pub fn for_call(call: &ToolCall) -> Option<Self> {
         let host = call
@@ -111,6 +125,9 @@ impl Destination {
             }
             (Self::Network { network, port }, Self::Network { network: inner, port: wanted }) => {
                 network.contains(inner) && (port.is_none() || port == wanted)
+            }
+            (Self::Development { path, secrets }, Self::Development { path: file, secrets: held }) => {
+                path == file && held.is_subset(secrets)
             }
             (Self::File(folder), Self::File(path)) => path.starts_with(folder),
             (Self::Service(Act::AnyPackage), Self::Service(Act::Package(_))) => true,

@@ -53,9 +53,19 @@ impl Policy {
         memory: &Memory,
         granted: &[Destination],
     ) -> CallVerdict {
+        self.judge_granted(call, held_labels, memory, &[&self.grants(held_labels), granted].concat())
+    }
+
+    /// The same, where `grants` are all that there are.
+    pub fn judge_granted(
+        &self,
+        call: &ToolCall,
+        held_labels: &Labels,
+        memory: &Memory,
+        grants: &[Destination],
+    ) -> CallVerdict {
         let facts = Facts::of(call);
-        let grants = [&self.grants(held_labels), granted].concat();
-        let scene = Scene { grants: &grants, ..self.scene(&facts, memory) };
+        let scene = Scene { grants, ..self.scene(&facts, memory) };
         let restricted = self.state(held_labels) == State::Restricted;
         let sinks = self
             .sinks

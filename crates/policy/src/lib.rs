@@ -36,6 +36,7 @@ pub use judge::{Action, CallVerdict, Fired};
 pub use label::{Label, Labels};
 pub use memory::Memory;
 pub use prompt::mentions;
+pub use repository::origin_name;
 pub use rules::Policy;
 pub use services::{Act, PinnedOrigin, Service, ServiceRights};
 

@@ -16,6 +16,11 @@ pub(crate) struct Repository {
     path: String,
 }
 
+/// `HOST/OWNER/NAME` of the `origin` in a repository's git settings.
+pub fn origin_name(git_settings: &str) -> Option<String> {
+    Repository::origin(git_settings).map(|origin| format!("{}/{}", origin.host, origin.path))
+}
+
 impl Repository {
     pub fn at(host: &str, path: &str) -> Repository {
         Repository { host: host.to_lowercase(), path: path.to_lowercase() }

@@ -37,7 +37,7 @@ pub enum Act {
     Comment,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ServiceRights {
     pub services: BTreeSet<Service>,
     /// The user's logins are added to requests.
@@ -58,7 +58,7 @@ pub struct PinnedOrigin {
 impl Policy {
     pub fn service_rights(&self) -> ServiceRights {
         use Service::*;
-        let has_any = !self.audit_only && !self.withholds(Leg::Outside);
+        let has_any = !self.withholds(Leg::Outside);
         let all = [Npm, Pypi, Crates, Go, Maven, Origin, Signing].into_iter();
         let has_logins = !self.withholds(Leg::Private);
         let is_on = |service: &Service| {

@@ -9,7 +9,8 @@ use taint_policy::{Layer, LayerKind};
 use taint_system::file;
 use taint_system::paths::user_policy;
 
-pub const ADMINISTRATOR_POLICY: &str = "/etc/taint-agent/policy.toml";
+const ADMINISTRATOR_POLICY: &str = "/etc/taint-agent/policy.toml";
+const ADMINISTRATOR_FOLDER: &str = "/etc/taint-agent/policy.d";
 pub const PROJECT_POLICY: &str = ".taint-agent.toml";
 
 const LARGEST_POLICY: u64 = 4 << 20;
@@ -28,9 +29,8 @@ pub fn layers(home: &Path, workspace: &Path) -> Result<Vec<Layer>> {
 }
 
 pub fn layers_and_warnings(home: &Path, workspace: &Path) -> Result<(Vec<Layer>, Vec<String>)> {
-    let (mut layers, mut warnings) = (Vec::new(), Vec::new());
+    let (mut layers, mut warnings) = (administrators_layers()?, Vec::new());
     for (kind, top, path) in [
-        (LayerKind::Administrator, Path::new("/"), ADMINISTRATOR_POLICY.into()),
         (LayerKind::User, home, user_policy(home)),
         (LayerKind::Project, workspace, workspace.join(PROJECT_POLICY)),
     ] {
@@ -46,6 +46,27 @@ pub fn layers_and_warnings(home: &Path, workspace: &Path) -> Result<(Vec<Layer>,
         }
     }
     Ok((layers, warnings))
+}
+
+/// `policy.toml`, and then the files of `policy.d` by name.
+pub fn administrators_layers() -> Result<Vec<Layer>> {
+    let folder = Path::new(ADMINISTRATOR_FOLDER);
+    let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listed {
+        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_symlink() => Vec::new(),
+        listed => listed.with_context(|| format!("cannot read {ADMINISTRATOR_FOLDER}"))?,
+    };
+    ensure!(
+        paths.is_empty() || folder.metadata()?.mode() & 0o002 == 0,
+        "anyone can add to {ADMINISTRATOR_FOLDER}: run `chmod o-w` on it"
+    );
+    // An editor's lock and backup files are no policy.
+    let is_hidden =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    paths.retain(|path| path.extension().is_some_and(|ending| ending == "toml") && !is_hidden(path));
+    paths.sort();
+    paths.insert(0, ADMINISTRATOR_POLICY.into());
+    paths.iter().filter_map(|path| standing_layer(LayerKind::Administrator, path).transpose()).collect()
 }
 
 /// `None` only if nothing is there. A link that leads nowhere was meant to lead to a policy.

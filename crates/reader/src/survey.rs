@@ -21,6 +21,7 @@ pub struct Survey {
     pub variables: Environment,
     /// The text of the workspace's `.git/config`.
     pub git_settings: String,
+    pub agent_version: Option<String>,
     /// What decides the repository's hooks and settings, beyond the usual names in `.git`.
     pub git_redirections: Vec<PathBuf>,
 }
@@ -29,7 +30,11 @@ impl Survey {
     pub(crate) fn of(user: &User, start: &Start) -> Result<Self> {
         let (home, Start { arguments, environment, folder, .. }) = (&user.home, start);
         let workspace = policy_files::workspace(folder, home);
-        let (mut layers, warnings) = policy_files::layers_and_warnings(home, &workspace)?;
+        let (mut layers, warnings) = if start.is_rehearsal() {
+            Default::default()
+        } else {
+            policy_files::layers_and_warnings(home, &workspace)?
+        };
         ensure!(
             start.layers.iter().all(|layer| layer.kind != LayerKind::Administrator),
             "only the daemon reads the administrator's policy"
@@ -41,6 +46,7 @@ impl Survey {
         Ok(Self {
             warnings,
             variables: setup.variables.clone(),
+            agent_version: start.agent.and_then(|_| taint_agents::version_of(arguments, environment)),
             setup,
             git_settings: git::git_settings(&workspace).unwrap_or_default(),
             git_redirections: git::git_redirections(&workspace, home),

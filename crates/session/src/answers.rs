@@ -6,7 +6,9 @@ use anyhow::{Context, Result, ensure};
 use taint_agents::claude::settings::ASKER;
 use taint_policy::{Destination, Label};
 use taint_reader::Reader;
+use taint_system::paths::own_binary;
 use taint_system::process::Process;
+use taint_system::text::plain;
 use taint_wire::audit::Entry;
 use taint_wire::question::{Choice, Question, Response};
 use taint_wire::refusal::{Refusal, Target, program};
@@ -16,13 +18,11 @@ use tokio::sync::watch;
 use crate::questions::{Once, Standing, Waiting, Wish};
 use crate::{Live, Session, notice};
 
-/// How often whoever waits for an answer looks for it.
-pub const ANSWER_PAUSE: Duration = Duration::from_millis(50);
 const WATCHER_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Session {
     pub(crate) fn can_ask(&self) -> bool {
-        !self.info.inputs.headless && !self.policy.audit_only() && self.policy.permits_grants()
+        !self.info.inputs.headless && !self.policy().audit_only() && self.policy().permits_grants()
     }
 
     /// For a connection or request that can wait. `is_bounded` is the broker's word for it.
@@ -51,11 +51,20 @@ impl Session {
         }
         let labels = live.history.labels();
         let can_leak = labels.contains(&Label::UNTRUSTED) && labels.len() > 1;
+        let has_once =
+            wish.once == Once::Request || wish.once != Once::NotOffered && self.info.agent.is_some();
         let choices = match &wish.grant {
             Some(Destination::Development { .. }) => vec![Choice::Always, Choice::Session],
-            Some(_) if wish.once == Once::NotOffered => vec![Choice::Session, Choice::Always],
-            Some(_) => vec![Choice::Once, Choice::Session, Choice::Always],
+            // In a policy, the grant of a file would also take its label away.
+            Some(Destination::File(_)) => vec![Choice::Session],
+            Some(_) if has_once => vec![Choice::Once, Choice::Session, Choice::Always],
+            Some(_) => vec![Choice::Session, Choice::Always],
             None => vec![Choice::Once],
+        };
+        let to_type = match &wish.grant {
+            Some(Destination::Development { path, .. }) => plain(path.display()),
+            Some(grant) => grant.to_string(),
+            None => "yes".into(),
         };
         let asker = program(&live.redactor.redact_name(&wish.refusal.program));
         let question = Question {
@@ -63,7 +72,7 @@ impl Session {
             id: 0,
             text: format!("{}\n{asker} wants to {}.", notice::readings(&live.history.sources), wish.what),
             choices: [choices, vec![Choice::No]].concat(),
-            to_type: wish.grant.as_ref().filter(|_| can_leak && !wish.is_bounded).map(ToString::to_string),
+            to_type: Some(to_type).filter(|_| can_leak && !wish.is_bounded),
         };
         live.questions.add(Waiting { wish, question, labels });
         self.show(live);
@@ -99,6 +108,10 @@ impl Session {
         self.question.borrow().clone()
     }
 
+    pub fn question_changes(&self) -> watch::Receiver<Option<Question>> {
+        self.question.subscribe()
+    }
+
     /// `process` has to be the very one that the agent started for it. [`Self::asker_leaves`] must follow.
     pub fn asker_joins(&self, process: Process) -> Result<watch::Receiver<Option<Question>>> {
         let live = &mut *self.live.lock();
@@ -108,7 +121,15 @@ impl Session {
             .servers
             .iter()
             .any(|(server, place)| *server == identity && self.info.setup.servers[*place].name == ASKER);
-        ensure!(is_asker, "only the agent can start the process that asks");
+        let mut binaries =
+            own_binary().into_iter().chain(self.info.launcher.map(|run| Process(run.pid).executable()));
+        // After an upgrade, the kernel adds " (deleted)" to the name.
+        let is_ours = binaries.any(|binary| {
+            process.executable().to_string_lossy().trim_end_matches(" (deleted)")
+                == binary.to_string_lossy().trim_end_matches(" (deleted)")
+        });
+        ensure!(!self.info.setup.has_form_hooks, "a hook could answer in the person's place");
+        ensure!(is_ours && is_asker, "only the agent can start the process that asks");
         ensure!(self.can_ask(), "this session asks no questions");
         ensure!(!std::mem::replace(&mut live.questions.has_asker, true), "another process asks already");
         Ok(self.question.subscribe())
@@ -125,6 +146,11 @@ impl Session {
         let question = question.context("that question is no longer waiting")?;
         let is_meant = question.choices.contains(&response.choice)
             && question.to_type.as_ref().is_none_or(|text| text == response.typed.trim());
+        if !is_meant && response.choice != Choice::No && !response.typed.trim().is_empty() {
+            live.questions.ask_again();
+            self.show(&live);
+            return Ok(());
+        }
         let lasting = self.settle(&mut live, if is_meant { response.choice } else { Choice::No })?;
         drop(live);
         ensure!(

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use taint_policy::{Act, Destination, Label, Service};
+use taint_policy::{Act, Destination, Inputs, Label, Labels, Layer, Policy, Service};
 use taint_rules::Role;
 use taint_store::labels::Durability;
 use taint_system::text::quoted;
@@ -34,13 +35,15 @@ impl Session {
         let given = live.history.grants.iter().chain(live.questions.once.iter().map(|(grant, _)| grant));
         let given =
             given.filter(|grant| grant.only_labels.as_ref().is_none_or(|covered| labels.is_subset(covered)));
-        self.policy.grants(&labels).into_iter().map(Grant::from).chain(given.cloned()).collect()
+        let standing =
+            self.policy().grants(&labels).into_iter().filter(|grant| !live.history.revoked.contains(grant));
+        standing.map(Grant::from).chain(given.cloned()).collect()
     }
 
     pub(crate) fn permissions<'a>(&'a self, live: &'a Live) -> Permissions<'a> {
         let (labels, grants) = (live.history.labels(), self.grants(live));
         Permissions {
-            policy: &self.policy,
+            policy: self.policy(),
             labels,
             grants,
             setup: &self.info.setup,
@@ -111,9 +114,9 @@ impl Session {
     pub fn standing_names(&self) -> BTreeSet<String> {
         let granted =
             self.live.lock().history.grants.iter().map(|grant| grant.destination.clone()).collect::<Vec<_>>();
-        let each_label = self.policy.labels().into_iter().map(|label: Label| [label].into());
+        let each_label = self.policy().labels().into_iter().map(|label: Label| [label].into());
         let by_policy =
-            each_label.chain([self.policy.labels()]).flat_map(|labels| self.policy.grants(&labels));
+            each_label.chain([self.policy().labels()]).flat_map(|labels| self.policy().grants(&labels));
         let names = by_policy.chain(granted).filter_map(|destination| match destination {
             Destination::Host { name, .. } => name.exact().map(str::to_owned),
             _ => None,
@@ -147,7 +150,7 @@ impl Session {
 
     /// Fails for a grant that could open nothing.
     pub fn check_useful(&self, destination: &Destination) -> Result<()> {
-        let services = || self.policy.service_rights().services;
+        let services = || self.policy().service_rights().services;
         match destination {
             Destination::Service(Act::Push | Act::Pr | Act::Comment) => ensure!(
                 services().contains(&Service::Origin),
@@ -169,7 +172,7 @@ impl Session {
     /// With no `duration`, it lasts as long as the session.
     pub fn grant(&self, destination: Destination, duration: Option<Duration>, by: u32) -> Result<()> {
         ensure!(
-            by == 0 || self.policy.permits_grants(),
+            by == 0 || self.policy().permits_grants(),
             "the administrator's policy does not let users grant destinations"
         );
         let live = &mut *self.live.lock();
@@ -188,6 +191,52 @@ impl Session {
         self.log(Entry::Grant { by, grant });
         self.enforce(live)?;
         self.store(live, Durability::Crash)
+    }
+
+    /// Takes back every grant that `destination` includes, the policy's too, and cuts their connections.
+    pub fn revoke(&self, destination: &Destination, by: u32) -> Result<()> {
+        let live = &mut *self.live.lock();
+        let policy = self.policy();
+        let known =
+            self.grants(live).into_iter().chain(live.history.grants.clone()).map(|grant| grant.destination);
+        let revoked: Vec<_> =
+            known.chain(policy.grants(&Labels::new())).filter(|grant| destination.includes(grant)).collect();
+        ensure!(!revoked.is_empty(), "session {} has no grant {}", self.id(), quoted(destination));
+        live.history.grants.retain(|grant| !revoked.contains(&grant.destination));
+        live.questions.once.retain(|(grant, _)| !revoked.contains(&grant.destination));
+        live.history.revoked.extend(revoked);
+        self.log(Entry::Revoke { by, destination: destination.clone() });
+        self.narrowed.send_modify(|times| *times += 1);
+        self.enforce(live).and(self.store(live, Durability::PowerLoss))
+    }
+
+    /// What its present policy was made from.
+    pub fn inputs(&self) -> Inputs {
+        let layers =
+            self.live.lock().history.layers.clone().unwrap_or_else(|| self.info.inputs.layers.clone());
+        Inputs { layers, ..self.info.inputs.clone() }
+    }
+
+    /// Puts the session under the policy that `layers` now make. Its labels stay.
+    pub fn change_policy(&self, policy: Arc<Policy>, layers: Vec<Layer>) -> Result<()> {
+        let live = &mut *self.live.lock();
+        if *live.history.layers.as_ref().unwrap_or(&self.info.inputs.layers) == layers {
+            return Ok(());
+        }
+        let before = std::mem::replace(&mut *self.policy.write(), policy.clone());
+        if before.permits_grants() && !policy.permits_grants() {
+            live.history.grants.clear();
+            live.questions.once.clear();
+        }
+        if before.service_rights() != policy.service_rights() {
+            live.services.restart();
+            self.start_services(live);
+        }
+        self.log(Entry::of_policy(&policy, &layers));
+        live.history.layers = Some(layers);
+        live.news.labels_grew |= !live.history.sources.is_empty();
+        self.narrowed.send_modify(|times| *times += 1);
+        self.enforce(live).and(self.store(live, Durability::PowerLoss))
     }
 
     pub(crate) fn expire(&self, live: &mut Live) -> Result<()> {

@@ -43,10 +43,10 @@ impl Session {
         if authentic {
             self.join_conversation(report)?;
         }
-        if self.policy.follows_taintguard()
+        if self.policy().follows_taintguard()
             && let Some(log) = taintguard::read_log(&self.info.user, report)
         {
-            let sources = self.live.lock().followed.new_sources(&self.policy, &log);
+            let sources = self.live.lock().followed.new_sources(&self.policy(), &log);
             self.add_labels(sources)?;
         }
         if !matches!(&report.event, Event::BeforeTool { call } if call.id == UNREPORTED_END) {
@@ -91,7 +91,7 @@ impl Session {
             let notice = live
                 .news
                 .take(self.id(), state, &live.history.sources, &granted)
-                .filter(|_| !self.policy.audit_only());
+                .filter(|_| !self.policy().audit_only());
             (answer.for_model, answer.for_user) =
                 notice.map_or((None, None), |notice| (Some(notice.for_model), notice.for_user));
             let warnings = live.warnings.drain(..).map(|warning| format!("{} {warning}.", PREFIX));
@@ -128,13 +128,17 @@ impl Session {
     }
 
     fn prompted(&self, text: &str, folder: &Path, authentic: bool) -> Result<Option<String>> {
-        self.add_labels(Source::of_rules(self.policy.fired_by_prompt(text), "the prompt"))?;
+        self.add_labels(Source::of_rules(self.policy().fired_by_prompt(text), "the prompt"))?;
         // What writes a wrapped agent's prompts is a tool, which the other tools can steer.
         if !authentic || self.info.is_wrapped && self.state() != State::Clean {
             return Ok(None);
         }
         self.live.lock().memory.saw_prompt(text);
-        self.live.lock().questions.person_prompts();
+        let mut live = self.live.lock();
+        live.questions.person_prompts();
+        self.narrowed.send_modify(|times| *times += 1);
+        self.enforce(&mut live)?;
+        drop(live);
         // The agent opens a mentioned file before it reports the prompt, when nothing sets that
         // open apart from its own diffing.
         let missed = self.user_mentions(text, folder);
@@ -163,7 +167,7 @@ impl Session {
                 Standing::Granted => Decision::Pass,
                 Standing::Refused => Decision::Deny,
             },
-            _ if self.policy.audit_only() => Decision::Pass,
+            _ if self.policy().audit_only() => Decision::Pass,
             Action::Allow | Action::Audit => Decision::Pass,
             Action::Ask if !cannot_ask => Decision::Ask,
             Action::Ask | Action::Deny => Decision::Deny,
@@ -180,7 +184,8 @@ impl Session {
         }
 
         let held_labels = live.history.labels();
-        let fired = |timing| sources_of(call, self.policy.fired_with(&call.as_tool(), timing, &live.memory));
+        let fired =
+            |timing| sources_of(call, self.policy().fired_with(&call.as_tool(), timing, &live.memory));
         let (mut attempted, mut expected) = (fired(Timing::Attempt), fired(Timing::Success));
         attempted.extend(self.token_source(live).filter(|_| call.is_shell()));
         expected.retain(|source| !held_labels.contains(&source.label));
@@ -199,6 +204,7 @@ impl Session {
             live.named.entry(file).or_insert_with(|| call.id.clone());
             // The kernel lets the agent have its login file, so the label has to come from here.
             if let Some(OpenVerdict::Adds(label)) = self.login_verdict(live, file, &credential) {
+                live.secret_origins.insert(None);
                 self.take_credential(live, &credential, label, &call.name)?;
             }
         }
@@ -212,7 +218,7 @@ impl Session {
 
     fn ask_about_call(&self, live: &mut Live, call: &Call, verdict: &CallVerdict) -> Standing {
         let settles = |grant: &Destination| {
-            self.policy
+            self.policy()
                 .judge_with(
                     &call.as_tool(),
                     &live.history.labels(),
@@ -271,7 +277,8 @@ impl Session {
             );
         }
         let granted: Vec<_> = self.grants(live).into_iter().map(|grant| grant.destination).collect();
-        let verdict = self.policy.judge_with(&call.as_tool(), &live.history.labels(), &live.memory, &granted);
+        let verdict =
+            self.policy().judge_granted(&call.as_tool(), &live.history.labels(), &live.memory, &granted);
         let writes_to_origin = || {
             let is_for_origin = |grant: &Grant| {
                 matches!(grant.destination, Destination::Service(Act::Push | Act::Pr | Act::Comment))
@@ -315,7 +322,7 @@ impl Session {
         let why = format!("{} (rule {})", plain(verdict.reason.trim_end_matches('.')), plain(&verdict.rule));
         let reason = match decision {
             Decision::Pass => return Answer::default(),
-            Decision::Ask if self.policy.has_task() => format!(
+            Decision::Ask if self.policy().has_task() => format!(
                 "{} {holdings} {tool} needs your approval: {why}. Its arguments: {}",
                 PREFIX,
                 visible(&call.input.to_string())
@@ -339,7 +346,7 @@ impl Session {
         authentic: bool,
     ) -> Result<bool> {
         let timing = if failed { Timing::Failure } else { Timing::Success };
-        let fired = self.policy.fired_with(&call.as_tool(), timing, &self.live.lock().memory);
+        let fired = self.policy().fired_with(&call.as_tool(), timing, &self.live.lock().memory);
         self.add_labels(
             sources_of(call, fired)
                 .into_iter()
@@ -353,17 +360,17 @@ impl Session {
         if live.questions.has_asker && live.questions.shown().is_some() {
             return Ok(true);
         }
-        if live.questions.call_ends() {
+        if call.is_shell() && live.questions.call_ends() {
             self.narrowed.send_modify(|times| *times += 1);
         }
         // The agent has asked by itself, and the person has agreed.
         live.history.refusals.retain(|tally| {
             tally.enforced
-                || self.policy.audit_only()
+                || self.policy().audit_only()
                 || tally.call != Some(plain(&call.id))
                 || tally.count > 1
         });
-        live.memory.saw_result(&self.policy, &call.as_tool(), output);
+        live.memory.saw_result(&self.policy(), &call.as_tool(), output);
         live.named.retain(|_, naming_call| *naming_call != call.id);
         live.launches.call_ends(&call.id);
         live.reach.close_fetch(&call.id);

@@ -42,7 +42,7 @@ impl Session {
         if !matches!(report.event, Event::Start { resumed: false }) {
             self.live.lock().memory.missed_something();
         }
-        let Self { info, policy, inventory, .. } = self;
+        let (Self { info, inventory, .. }, policy) = (self, &self.policy());
         let Inherited { sources, kept, project, grants } =
             Inheritance { info, policy, inventory, store: &self.shared.store, report }.of(id)?;
         if let live = &mut *self.live.lock()
@@ -74,12 +74,12 @@ impl Session {
         let is_labelled = !live.history.sources.is_empty();
         live.news.labels_grew |= is_labelled;
         if !self.info.inputs.headless
-            && !self.policy.audit_only()
+            && !self.policy().audit_only()
             && !std::mem::replace(&mut live.has_greeted, true)
         {
             live.warnings.push(format!(
                 "the guard is on ({}), for session {}",
-                self.policy.preset(),
+                self.policy().preset(),
                 self.id()
             ));
         }
@@ -112,7 +112,7 @@ impl Session {
             self.conceal(
                 environment
                     .iter()
-                    .filter(|(name, value)| self.policy.credentials().is_token(name, value))
+                    .filter(|(name, value)| self.policy().credentials().is_token(name, value))
                     .map(|(_, value)| value),
             );
         }

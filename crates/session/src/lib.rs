@@ -6,6 +6,7 @@
 //! session, and no periodic task of the daemon's, waits for that lock.
 
 mod answers;
+mod auditing;
 mod conversation;
 mod file_writes;
 mod grants;
@@ -21,23 +22,23 @@ mod roles;
 mod services;
 mod stand_ins;
 mod taintguard;
+mod uses;
 mod wishes;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
-pub use answers::ANSWER_PAUSE;
 use anyhow::{Result, ensure};
 pub use conversation::every_label;
 pub use grants::Ways;
 pub use opens::Opening;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 pub use questions::Standing;
 use taint_credentials::Inventory;
 use taint_credentials::redactor::Redactor;
 use taint_enforce::Enforcer;
-use taint_policy::{Memory, Policy};
+use taint_policy::{Destination, Memory, Policy};
 use taint_rules::State;
 use taint_store::audit::AuditLog;
 use taint_store::labels::{Durability, Store};
@@ -66,11 +67,12 @@ pub struct Shared {
 
 pub struct Session {
     pub info: SessionInfo,
-    pub policy: Arc<Policy>,
+    policy: RwLock<Arc<Policy>>,
     pub inventory: Arc<Inventory>,
     shared: Arc<Shared>,
     live: Mutex<Live>,
     this: Weak<Self>,
+    last_state: Mutex<State>,
     /// Set once the names that the session starts out with have been looked up, or given up on.
     names_ready: OnceLock<()>,
     narrowed: watch::Sender<u64>,
@@ -102,14 +104,15 @@ struct Live {
     file_writes: file_writes::FileWrites,
     reach: reach::Reach,
     questions: questions::Questions,
-    /// The files that have brought `secret`, or been read under it. None stands for any other source.
-    secret_origins: BTreeSet<Option<PathBuf>>,
+    /// For each source of `secret` and each file read under it, the grant that would make it harmless, if any would.
+    secret_origins: HashSet<Option<Destination>>,
     services: services::Services,
     /// None until the links have been made.
     stand_ins_in_use: Option<Vec<StandIn>>,
     launches: launches::Launches,
     refusals: refusals::RefusalCounter,
     news: notice::News,
+    uses: uses::Uses,
     warnings: Vec<String>,
     redactor: Redactor,
 }
@@ -135,11 +138,12 @@ impl Session {
         let (live, narrowed) = (Mutex::new(live), watch::Sender::new(0));
         Arc::new_cyclic(|this| Self {
             info,
-            policy,
+            policy: RwLock::new(policy),
             inventory,
             shared,
             live,
             this: this.clone(),
+            last_state: Mutex::default(),
             names_ready: OnceLock::new(),
             question: watch::Sender::new(None),
             narrowed,
@@ -150,16 +154,27 @@ impl Session {
         &self.info.id
     }
 
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.read().clone()
+    }
+
     pub fn state(&self) -> State {
         self.state_of(&self.live.lock())
     }
 
+    /// As last enforced. It does not wait for a session that is busy.
+    pub fn last_state(&self) -> State {
+        *self.last_state.lock()
+    }
+
     fn state_of(&self, live: &Live) -> State {
-        self.policy.state(&live.history.labels())
+        self.policy().state(&live.history.labels())
     }
 
     pub fn log(&self, entry: Entry) {
-        self.shared.audit.append(self.info.user.uid, self.id(), entry);
+        if !self.info.is_rehearsal {
+            self.shared.audit.append(self.info.user.uid, self.id(), entry);
+        }
     }
 
     /// Has these values kept out of everything that is written about the session.
@@ -196,7 +211,7 @@ impl Session {
 
     /// Whether the agent is at work although none of its hooks has reported.
     pub fn is_unheard(&self) -> bool {
-        self.info.agent.is_some() && !self.policy.audit_only() && !self.live.lock().is_heard
+        self.info.agent.is_some() && !self.policy().audit_only() && !self.live.lock().is_heard
     }
 
     /// Has the next hook answer show these to the user.
@@ -221,6 +236,7 @@ impl Session {
         let results: Vec<_> =
             live.enforcers.iter().map(|enforcer| enforcer.apply(&rules, narrowed)).collect();
         results.into_iter().collect::<Result<()>>()?;
+        *self.last_state.lock() = rules.state;
         live.enforced = Some(rules);
         Ok(())
     }
@@ -250,6 +266,7 @@ impl Session {
         self.live.try_lock().is_some_and(|live| {
             live.refusals.is_period_over()
                 || live.questions.is_overdue()
+                || live.uses.is_period_over()
                 || live.reach.has_fetches()
                 || live.history.grants.iter().any(|grant| grant.until.is_some())
         })
@@ -258,6 +275,9 @@ impl Session {
     /// Logs repeated refusals, and ends the grants whose time is up.
     pub fn tick(&self) {
         let live = &mut *self.live.lock();
+        if live.uses.is_period_over() {
+            self.flush_uses(live);
+        }
         if live.refusals.is_period_over() {
             self.log_repeats(live);
         }
@@ -274,6 +294,12 @@ impl Session {
             refusal.target = Target::Host { name, port: Some(address.port()).filter(|&port| port != 0) };
         }
         let live = &mut *self.live.lock();
+        if let Target::Address { address } = refusal.target
+            && self.policy().audit_only()
+        {
+            let Some(target) = self.as_enforced(live, &refusal, address) else { return };
+            refusal.target = target;
+        }
         let rule = match &refusal.target {
             _ if self.is_background(live, &refusal) => Tally::BACKGROUND,
             Target::Address { .. } | Target::Host { .. } | Target::Listener { .. } => "no-way-out",
@@ -296,7 +322,7 @@ impl Session {
             count: 1,
             first: now,
             last: now,
-            enforced: enforced && !self.policy.audit_only(),
+            enforced: enforced && !self.policy().audit_only(),
             call: call.map(|call| redactor.redact(call)),
             after: live.last_content.clone().or_else(|| live.history.sources.last().cloned()),
         };
@@ -326,9 +352,11 @@ impl Session {
     pub fn end(&self) {
         let live = &mut *self.live.lock();
         self.log_repeats(live);
+        self.flush_uses(live);
         live.ended = Some(Time::now());
         live.enforcers.clear();
         live.questions = questions::Questions::default();
+        self.question.send_replace(None);
         live.services.stop();
         live.services.is_off = true;
         self.remove_stand_ins();
@@ -357,8 +385,8 @@ impl Session {
             workspace: info.inputs.workspace.clone(),
             started: info.started,
             ended: live.ended,
-            preset: self.policy.preset(),
-            audit_only: self.policy.audit_only(),
+            preset: self.policy().preset(),
+            audit_only: self.policy().audit_only(),
             mechanisms: info.mechanisms,
             state: self.state_of(live),
             labels: history.labels(),

@@ -3,14 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use taint_credentials::{Credential, development, opener};
+use taint_credentials::{Credential, opener};
 use taint_policy::{Destination, Label, Open, OpenVerdict};
 use taint_rules::{Access, Role, State};
 use taint_system::file::FileId;
 use taint_system::process::Process;
 use taint_system::text::quoted;
+use taint_wire::audit::Use;
 use taint_wire::refusal::{Refusal, Target};
-use taint_wire::session::Source;
+use taint_wire::session::{Grant, Source};
 
 use crate::{Live, Session};
 
@@ -45,13 +46,17 @@ impl Session {
         self.names_ready.wait();
         let mut guard = self.live.lock();
         let live = &mut *guard;
-        if self.holds_development_values(live, &credential.path) {
+        // As it is at this open, since it may be changed before the person answers.
+        let values = self
+            .development_values(&credential.path)
+            .filter(|_| self.info.user.with_rights(|| FileId::at(&credential.path)) == Some(file));
+        if self.is_accepted(live, &values) {
             return Ok(Access::Allow);
         }
         // The agent takes the token for its own requests. The model sees none of it.
         if program == "gh" && credential.kind.id() == "code-host" && live.launches.is_helper(process) {
             return Ok(Access::allow_if(
-                self.state_of(live) != State::Restricted || self.policy.audit_only(),
+                self.state_of(live) != State::Restricted || self.policy().audit_only(),
             ));
         }
         let asked_for = role != Role::Tool && live.named.contains_key(&file);
@@ -67,23 +72,35 @@ impl Session {
             kept: self.is_kept(live, file, credential),
             write_only,
         };
-        match self.verdict_on(live, &open) {
+        let is_answer = |grant: &Grant| {
+            grant.only_labels.is_some() && grant.destination == Destination::File(credential.path.clone())
+        };
+        let verdict = match self.verdict_on(live, &open) {
+            OpenVerdict::Refused { .. } if self.grants(live).iter().any(is_answer) => {
+                OpenVerdict::Adds(Label::SECRET)
+            }
+            verdict => verdict,
+        };
+        match verdict {
             OpenVerdict::Free => {
                 if !open.own {
-                    live.secret_origins.extend(open.kept.then(|| Some(credential.path.clone())));
+                    live.secret_origins.extend(open.kept.then_some(values));
                     self.info.user.with_rights(|| live.redactor.learn_file(&credential.path));
+                    let destination = Destination::File(credential.path.clone()).to_string();
+                    self.note_use(live, Use { program, destination, count: 1, ..Use::default() });
                 }
                 Ok(Access::Allow)
             }
             OpenVerdict::Refused { rule } => {
                 let target = Target::Credential { path: credential.path.clone() };
                 self.count(live, Refusal { pid: process.0, program, target }, rule, None, true);
-                Ok(Access::allow_if(self.policy.audit_only()))
+                Ok(Access::allow_if(self.policy().audit_only()))
             }
             OpenVerdict::Adds(label) => {
+                live.secret_origins.extend((label == Label::SECRET).then_some(values));
                 self.take_credential(live, credential, label, &program)?;
                 if live.questions.has_asker
-                    && let Some(wish) = self.wish_to_forget(&credential.path, &program)
+                    && let Some(wish) = self.wish_to_forget(live, &credential.path, &program)
                 {
                     self.put(live, wish);
                 }
@@ -93,30 +110,24 @@ impl Session {
         }
     }
 
-    fn holds_development_values(&self, live: &Live, file: &Path) -> bool {
-        self.grants(live).iter().any(|grant| match &grant.destination {
-            Destination::Development { path, secrets } if path == file => self
-                .info
-                .user
-                .with_rights(|| development::secrets_in(file))
-                .is_some_and(|now| now.is_subset(secrets)),
-            _ => false,
-        })
+    fn is_accepted(&self, live: &Live, values: &Option<Destination>) -> bool {
+        values
+            .as_ref()
+            .is_some_and(|values| self.grants(live).iter().any(|grant| grant.destination.includes(values)))
     }
 
     /// Takes `secret` back if only files of development values have brought it.
     pub(crate) fn forget_development_secret(&self, live: &mut Live) -> Result<()> {
-        let is_development = |origin: &Option<PathBuf>| {
-            origin.as_ref().is_some_and(|path| self.holds_development_values(live, path))
-        };
-        if !live.secret_origins.is_empty() && live.secret_origins.iter().all(is_development) {
+        if !live.secret_origins.is_empty()
+            && live.secret_origins.iter().all(|origin| self.is_accepted(live, origin))
+        {
             self.remove_labels(live, &[Label::SECRET].into(), self.info.user.uid)?;
         }
         Ok(())
     }
 
     pub(crate) fn verdict_on(&self, live: &Live, open: &Open) -> OpenVerdict {
-        self.policy.credentials().judge_open(open, &live.history.labels(), self.state_of(live))
+        self.policy().credentials().judge_open(open, &live.history.labels(), self.state_of(live))
     }
 
     pub(crate) fn take_credential(
@@ -129,7 +140,6 @@ impl Session {
         self.info.user.with_rights(|| live.redactor.learn_file(&credential.path));
         if label == Label::SECRET {
             live.history.kept.insert(credential.path.clone());
-            live.secret_origins.insert(Some(credential.path.clone()));
         }
         let from = format!(
             "{} opening {}",
@@ -143,7 +153,7 @@ impl Session {
     pub fn judge_service_use(&self, program: &str, service: &str) -> Result<Access> {
         self.names_ready.wait();
         let live = &mut *self.live.lock();
-        match self.policy.credentials().judge_service_use(&live.history.labels(), self.state_of(live)) {
+        match self.policy().credentials().judge_service_use(&live.history.labels(), self.state_of(live)) {
             OpenVerdict::Free => Ok(Access::Allow),
             OpenVerdict::Refused { .. } => Ok(Access::Refuse),
             OpenVerdict::Adds(label) => {
@@ -185,7 +195,7 @@ impl Session {
         let kept = &live.history.kept;
         let grants = self.grants(live);
         let granted = grants.iter().filter_map(|grant| match &grant.destination {
-            Destination::File(path) => Some(path),
+            Destination::File(path) if grant.only_labels.is_none() => Some(path),
             _ => None,
         });
         kept.iter().chain(granted).any(|path| *path == credential.path || is_saved_anew(path))

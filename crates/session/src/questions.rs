@@ -96,7 +96,13 @@ impl Questions {
         } else if self.queue.iter().any(|waiting| waiting.wish.key == key) {
             Some(Standing::Waiting)
         } else {
-            (self.refused.contains(key) || !self.takes_more()).then_some(Standing::Refused)
+            let is_refused =
+                self.refused.contains(key) || self.refused.len() >= MOST_NOES || !self.has_person();
+            if is_refused {
+                Some(Standing::Refused)
+            } else {
+                (!self.takes_more()).then_some(Standing::Waiting)
+            }
         }
     }
 
@@ -105,6 +111,12 @@ impl Questions {
         waiting.question.id = self.asked;
         self.shown.get_or_insert_with(Instant::now);
         self.queue.push_back(waiting);
+    }
+
+    /// After a slip in typing.
+    pub fn ask_again(&mut self) {
+        self.asked += 1;
+        self.queue.front_mut().into_iter().for_each(|waiting| waiting.question.id = self.asked);
     }
 
     /// Takes the question that is shown out of the queue.
@@ -122,6 +134,7 @@ impl Questions {
     pub fn person_prompts(&mut self) {
         self.refused.clear();
         self.approved.clear();
+        self.once.clear();
     }
 
     /// Returns whether a grant has ended.

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -35,6 +36,8 @@ pub struct Reach {
     fetches: BTreeMap<String, (Endpoint, Instant)>,
     /// The names that have been given an address in [`ALIASES`], in its order.
     aliases: Vec<String>,
+    /// In audit mode, the name that each address was last given for.
+    names: BTreeMap<IpAddr, String>,
 }
 
 impl Reach {
@@ -54,6 +57,20 @@ impl Reach {
 
     pub fn name_behind(&self, alias: IpAddr) -> Option<&String> {
         self.aliases.iter().zip(ALIASES.hosts()).find(|(_, address)| *address == alias).map(|(name, _)| name)
+    }
+
+    pub fn saw_lookup(&mut self, name: &str, addresses: &[IpAddr]) {
+        if self.names.len() >= MOST_NAMES * 16 {
+            self.names.clear();
+        }
+        self.names.extend(addresses.iter().map(|&address| (address, name.into())));
+    }
+
+    pub fn last_name_at(&self, address: IpAddr) -> Option<&String> {
+        let learnt = || {
+            self.addresses.iter().find(|(_, addresses)| addresses.contains(&address)).map(|(name, _)| name)
+        };
+        self.names.get(&address).or_else(learnt)
     }
 
     pub fn close_fetch(&mut self, call: &str) {
@@ -89,7 +106,7 @@ impl Reach {
 
 /// Everything that decides where a session may connect at this moment.
 pub struct Permissions<'a> {
-    pub policy: &'a Policy,
+    pub policy: Arc<Policy>,
     pub labels: Labels,
     pub grants: Vec<Grant>,
     pub setup: &'a Setup,
@@ -222,7 +239,9 @@ impl Permissions<'_> {
         if !reach.aliases.is_empty() {
             routes.push(Route { role: Role::Tool, network: ALIASES.into(), port: None, via: Via::Gateway });
         }
-        for front in self.fronts().chain(self.proxies().map(|proxy| &proxy.front)) {
+        for front in
+            self.fronts().chain(self.proxies().map(|proxy| &proxy.front)).filter(|_| !rules.audit_only)
+        {
             let route = |address: IpAddr| Route {
                 role: Role::Tool,
                 network: address.into(),

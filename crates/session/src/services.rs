@@ -14,10 +14,11 @@ use taint_policy::Destination;
 use taint_system::delegate::Delegate;
 use taint_system::lines;
 use taint_system::process::{Environment, Process};
+use taint_wire::audit::Use;
 use taint_wire::broker::{Briefing, Handover, Query, Ready};
 use taint_wire::session::Source;
 
-use crate::{ANSWER_PAUSE, Live, Session, Standing};
+use crate::{Live, Session, Standing};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_LOSSES: usize = 8;
@@ -40,6 +41,10 @@ struct Broker {
 }
 
 impl Services {
+    pub fn restart(&mut self) {
+        (self.broker, self.ready) = Default::default();
+    }
+
     pub fn stop(&mut self) {
         *self = Self { environment: self.environment.take(), ..Self::default() };
     }
@@ -80,7 +85,7 @@ impl Session {
                 .environment
                 .clone()
                 .unwrap_or_else(|| Process(starter.pid).environment().unwrap_or_default()),
-            rights: self.policy.service_rights(),
+            rights: self.policy().service_rights(),
             folder: stand_ins.folder.clone(),
             signer: self.shared.signer.clone(),
             project: live.history.project.as_ref().map(saved).transpose()?,
@@ -125,6 +130,12 @@ impl Session {
             self.start_services(live);
             live.services.broker.clone().context("the session has no services")?
         };
+        self.used(Use {
+            program: handover.program.clone(),
+            destination: handover.front.to_string(),
+            count: 1,
+            ..Use::default()
+        });
         handover.send(&broker.handovers, start, socket)
     }
 
@@ -148,18 +159,17 @@ impl Session {
             Query::Secrets => json!(self.live.lock().redactor.values()),
             Query::ReadsOrigin => {
                 let (mut sources, held) = (
-                    Source::of_rules(self.policy.fired_by_origin_read(), "origin"),
+                    Source::of_rules(self.policy().fired_by_origin_read(), "origin"),
                     self.live.lock().history.labels(),
                 );
                 sources.retain(|source| !held.contains(&source.label));
                 json!(self.add_labels(sources)?)
             }
-            Query::Ask { refusal, is_bounded } => loop {
-                match self.consult(&refusal, is_bounded) {
-                    Standing::Waiting => std::thread::sleep(ANSWER_PAUSE),
-                    standing => break json!(standing == Standing::Granted),
-                }
-            },
+            Query::Ask { refusal, is_bounded } => json!(match self.consult(&refusal, is_bounded) {
+                Standing::Waiting => None,
+                standing => Some(standing == Standing::Granted),
+            }),
+            Query::Used(used) => json!(self.used(used)),
             Query::Refused(refusal) => json!(self.refused(refusal)),
         })
     }

@@ -59,6 +59,7 @@ impl Session {
     /// Whether tools reach each of these hosts through the broker.
     fn is_brokered(&self, live: &Live, hosts: &[String]) -> bool {
         self.state_of(live) == State::Restricted
+            && !self.policy().audit_only()
             && !hosts.iter().any(|host| self.permissions(live).bypasses_broker(host))
     }
 

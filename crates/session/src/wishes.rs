@@ -6,18 +6,16 @@ use std::path::Path;
 use taint_agents::Agent;
 use taint_agents::event::Call;
 use taint_credentials::development;
-use taint_policy::{Act, Destination};
+use taint_policy::{Act, Destination, Label};
 use taint_system::file::FileId;
 use taint_system::process::Process;
-use taint_system::text::{digest, plain, quoted, visible};
+use taint_system::text::{digest, list, plain, quoted, visible};
 use taint_wire::refusal::{Refusal, Target};
 
 use crate::questions::{Once, Wish};
 use crate::roles::AGENTS_HELPERS;
 use crate::{Live, Session};
 
-/// Whoever listens on these relays to anywhere: name servers, Docker, and the usual proxies.
-const RELAY_PORTS: [u16; 9] = [53, 853, 1080, 2375, 2376, 3128, 5353, 8118, 9050];
 /// Words in a socket's path, and what its server gives to whoever connects.
 const HANDED_OVER: [(&[&str], &str); 3] = [
     (
@@ -31,7 +29,8 @@ const HANDED_OVER: [(&[&str], &str); 3] = [
     (&["systemd", "/bus"], "With it, the session can start any program outside the guard"),
 ];
 
-const LONGEST_ARGUMENTS: usize = 2000;
+const LONGEST_ARGUMENT: usize = 400;
+const MOST_ARGUMENTS: usize = 12;
 
 impl Session {
     /// None for what is never offered.
@@ -39,7 +38,10 @@ impl Session {
         let mut grant = refusal.target.destination()?;
         let mut what = refusal.target.clone().map_text(|text| live.redactor.redact(text)).to_string();
         // A destination that holds a credential is no place that anyone means to go.
-        (what == refusal.target.to_string() && !self.is_never_offered(live, &refusal.target)).then_some(())?;
+        (what == refusal.target.to_string()
+            && plain(&grant) == grant.to_string()
+            && !self.is_never_offered(live, &refusal.target))
+        .then_some(())?;
         let is_projects = |port: &u16| live.services.ready.ports.contains(port);
         let (mut is_bounded, mut once) = (false, once);
         match &refusal.target {
@@ -102,9 +104,8 @@ impl Session {
         let is_at = |name: &str, other_port: u16| {
             if is_local(name) { is_local(&host) && port == Some(other_port) } else { name == host }
         };
-        let proxies = live.services.ready.proxies.iter().map(|proxy| &proxy.front);
-        port.is_some_and(|port| RELAY_PORTS.contains(&port))
-            || proxies.into_iter().any(|front| is_at(&front.host, front.port))
+        let mut proxies = live.services.ready.proxies.iter().map(|proxy| &proxy.front);
+        proxies.any(|front| is_at(&front.host, front.port))
             || self
                 .info
                 .setup
@@ -115,15 +116,16 @@ impl Session {
 
     /// The grant that says so, for a `.env` of the project's that may hold only development values.
     pub(crate) fn development_values(&self, path: &Path) -> Option<Destination> {
-        let (file, secrets) =
-            self.info.user.with_rights(|| Some((FileId::at(path)?, development::secrets_in(path)?)))?;
-        let is_dotenv = self.inventory.get(file).is_some_and(|credential| credential.kind.id() == "dotenv");
-        (is_dotenv && self.is_in_project(path))
-            .then(|| Destination::Development { path: path.into(), secrets })
+        let file = self.info.user.with_rights(|| FileId::at(path))?;
+        self.inventory
+            .get(file)
+            .filter(|credential| credential.kind.id() == "dotenv" && self.is_in_project(path))?;
+        let secrets = self.info.user.with_rights(|| development::secrets_in(path))?;
+        Some(Destination::Development { path: path.into(), secrets })
     }
 
     /// After a `.env` has brought `secret`.
-    pub(crate) fn wish_to_forget(&self, path: &Path, program: &str) -> Option<Wish> {
+    pub(crate) fn wish_to_forget(&self, live: &Live, path: &Path, program: &str) -> Option<Wish> {
         let grant = self.development_values(path)?;
         let refusal =
             Refusal { pid: 0, program: program.into(), target: Target::Credential { path: path.into() } };
@@ -136,7 +138,8 @@ impl Session {
             refusal,
             what,
             grant: Some(grant),
-            is_bounded: true,
+            // Otherwise a yes would open the network again.
+            is_bounded: live.history.labels().contains(&Label::PRIVATE),
             once: Once::NotOffered,
         })
     }
@@ -149,25 +152,29 @@ impl Session {
         reason: &str,
         grant: Option<Destination>,
     ) -> Wish {
-        let arguments = call.input.to_string();
-        // The short ones come first, so that a long text cannot push a recipient out of sight.
-        let mut shown: Vec<_> = call
+        let arguments: Vec<_> = call
             .input
             .as_object()
             .into_iter()
             .flatten()
-            .map(|(name, value)| visible(&format!("{name}: {value}")))
+            .map(|(name, value)| (quoted(name), value.to_string()))
             .collect();
-        shown.sort_by_key(String::len);
-        let shown = shown.join(", ");
-        let cut = if shown.len() > LONGEST_ARGUMENTS { " ..." } else { "" };
+        let shown = arguments.iter().take(MOST_ARGUMENTS).map(|(name, value)| {
+            let (start, rest) = value.split_at(value.floor_char_boundary(LONGEST_ARGUMENT));
+            format!(
+                "\n  {name}: {}{}",
+                visible(start),
+                if rest.is_empty() { String::new() } else { format!(" ({} more bytes)", rest.len()) }
+            )
+        });
+        let scope = grant.as_ref().map_or("", |_| "\nAn answer for longer than once covers any arguments");
         let target = Target::Tool { name: plain(&call.name), rule: rule.into() };
         Wish {
-            key: digest(format!("{} {} {arguments}", call.id, call.name)),
-            what: format!("{target}: {reason}. Its arguments: {shown:.LONGEST_ARGUMENTS$}{cut}"),
+            key: digest(format!("{} {} {}", call.id, call.name, call.input)),
+            what: format!("{target}: {reason}.{}{scope}", list(shown, "")),
             refusal: Refusal { pid: self.info.leader.pid, program: self.info.command.clone(), target },
             grant,
-            is_bounded: true,
+            is_bounded: arguments.len() <= MOST_ARGUMENTS,
             once: Once::Request,
         }
     }

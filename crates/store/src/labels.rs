@@ -63,6 +63,9 @@ impl Store {
             (SELECT rowid FROM conversations WHERE user = ?1 ORDER BY rowid DESC LIMIT 1 OFFSET ?2)";
         self.0.write(Durability::Crash, |connection| {
             connection.prepare_cached("DELETE FROM sessions WHERE id = ?1")?.execute([&report.id])?;
+            if info.is_rehearsal {
+                return Ok(());
+            }
             connection.prepare_cached("INSERT INTO reports VALUES (?1, ?2, ?3)")?.execute(params![
                 report.id,
                 report.user,

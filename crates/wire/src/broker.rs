@@ -21,6 +21,7 @@ use taint_policy::{PinnedOrigin, ServiceRights};
 use taint_system::lines;
 use taint_system::process::Environment;
 
+use crate::audit::Use;
 use crate::refusal::Refusal;
 
 /// A handover, with the bytes that the gateway has read already, is one message of at most this size.
@@ -126,7 +127,8 @@ pub enum Query {
     /// Answered once the labels of a read of `origin` hold.
     ReadsOrigin,
     Refused(Refusal),
-    /// Answered with whether the person lets it through. A bounded act can reach no stranger.
+    Used(Use),
+    /// Answered with whether the person lets it through, or null while they have not said. A bounded act can reach no stranger.
     Ask {
         refusal: Refusal,
         is_bounded: bool,
@@ -212,5 +214,11 @@ impl StandIn {
             Self::Gh => "gh",
             Self::Glab => "glab",
         }
+    }
+}
+
+impl std::fmt::Display for Front {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}:{}", self.host, self.port)
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use taint_agents::{Agent, event};
 use taint_policy::{Destination, Layer, Preset};
 use taint_rules::{Role, State};
-use taint_system::process::Environment;
+use taint_system::process::{Environment, program_name};
 
 use crate::audit::Filter;
 use crate::backend::{Mechanisms, Scope};
@@ -81,6 +81,16 @@ pub enum Request {
     },
     /// Also for a session that has ended.
     Why {
+        session: Option<String>,
+    },
+    /// Answered with [`Health`].
+    Health,
+    /// Both are answered with the session's [`Report`].
+    Revoke {
+        session: Option<String>,
+        destinations: Vec<Destination>,
+    },
+    Stop {
         session: Option<String>,
     },
     /// Answered with [`Status`].
@@ -164,4 +174,23 @@ pub struct Launch {
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub sessions: Vec<Report>,
+}
+
+impl Start {
+    /// Whether the command is our own probe. The daemon lets no agent into such a session.
+    pub fn is_rehearsal(&self) -> bool {
+        self.agent.is_none()
+            && matches!(&self.arguments[..], [program, word] if program_name(program) == "taint-agent" && word == "probe")
+    }
+}
+
+/// What a machine's monitoring needs to know.
+#[derive(Serialize, Deserialize)]
+pub struct Health {
+    pub is_hook_installed: bool,
+    /// Why the administrator's policy cannot be used.
+    pub policy_problem: Option<String>,
+    pub is_audit_only: bool,
+    /// The same and more, in Prometheus's text format.
+    pub metrics: String,
 }

@@ -1,8 +1,12 @@
 //! A question for the person at the keyboard, and their answer.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+/// How often another process looks whether a question has been answered.
+pub const ANSWER_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {

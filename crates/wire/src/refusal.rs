@@ -82,6 +82,7 @@ impl Target {
         };
         text.parse()
             .ok()
+            .filter(|destination: &Destination| destination.relay().is_none())
             .filter(|parsed| matches!(parsed, Destination::Host { .. } | Destination::Network { .. }))
     }
 

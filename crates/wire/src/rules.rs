@@ -86,6 +86,7 @@ impl Rules {
     /// Whether something that `before` left open is now closed.
     pub fn narrows(&self, before: &Self) -> bool {
         self.state > before.state
+            || before.audit_only && !self.audit_only
             || self.service_use != before.service_use && self.service_use != ServiceUse::Free
             || before.routes.iter().any(|route| !self.routes.contains(route))
             || before.open_ports.iter().any(|port| !self.open_ports.contains(port))

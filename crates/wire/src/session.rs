@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use taint_agents::Agent;
 use taint_agents::event::Extent;
 use taint_agents::setup::Setup;
+use taint_policy::Layer;
 use taint_policy::doors::Doors;
 use taint_policy::{Destination, Fired, Inputs, Label, Labels, Preset};
 use taint_rules::State;
@@ -48,6 +49,9 @@ pub struct SessionInfo {
     /// The names of the environment variables that hand tool processes a credential.
     pub tokens: Vec<String>,
     pub inputs: Inputs,
+    /// It is `doctor`'s or `demo`'s, so it follows no policy file, takes no agent and leaves no record.
+    #[serde(default)]
+    pub is_rehearsal: bool,
     /// None for a session without services.
     #[serde(default)]
     pub stand_ins: Option<StandIns>,
@@ -76,6 +80,10 @@ pub struct History {
     pub servers: Vec<(Identity, usize)>,
     /// The credentials that each server has opened as its own.
     pub claimed: BTreeSet<(Option<String>, PathBuf)>,
+    /// Grants of the policy that a person has taken back.
+    pub revoked: Vec<Destination>,
+    /// The policy's files, if they have been reloaded since the start.
+    pub layers: Option<Vec<Layer>>,
     /// The digest under which the store has what the project named before the first label.
     pub project: Option<String>,
 }

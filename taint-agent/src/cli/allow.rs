@@ -10,13 +10,14 @@ use taint_reader::policy_files;
 use taint_wire::question::{self, Question, Response};
 
 use taint_system::process::own_environment;
-use taint_system::text::{list, quoted};
+use taint_system::text::{list, quoted, shell_word};
 use taint_system::time::Time;
 use taint_system::user::User;
 use taint_wire::client::Client;
 use taint_wire::protocol::{Description, Request, Status};
 use taint_wire::session::{Report, Tally};
 
+use super::wide_grants::WideGrants;
 use super::{Choice, confirm, say};
 
 /// Refusals this close together are taken for one command's.
@@ -49,7 +50,7 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     ensure!(inside.is_none(), "only a person outside every session can do that: use another terminal");
     let mut session = options.choice.session;
     let mut destinations = options.destinations.into_iter().map(absolute).collect::<Result<Vec<_>>>()?;
-    if options.last {
+    if options.last && options.duration.is_none() {
         let mut waiting: Vec<Question> = client.call(&Request::Questions { is_watcher: false })?;
         waiting.retain(|question| question.session.starts_with(session.as_deref().unwrap_or_default()));
         if let Some(question) = waiting.pop() {
@@ -65,7 +66,9 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
             .iter()
             .max_by_key(|report| wishes(report).first().map(|(tally, _)| tally.last))
             .context("you have no running session")?;
-        let wishes = wishes(report);
+        let (mut wishes, wide) =
+            (wishes(report), WideGrants::here(&std::env::home_dir().unwrap_or_default(), &report.workspace));
+        wishes.retain(|(_, destination)| wide.opened_by(destination).is_none());
         ensure!(!wishes.is_empty(), "nothing has been refused that a grant would let through");
         eprintln!(
             "Session {} ({}) holds {}.",
@@ -121,14 +124,26 @@ fn answer(client: &mut Client, question: Question, always: bool, yes: bool) -> R
     let wanted = if always { question::Choice::Always } else { question::Choice::Session };
     let choice = if question.choices.contains(&wanted) { wanted } else { question.choices[0] };
     eprintln!("{}", question.text);
-    if !yes {
-        confirm(&format!("Allow it: {}?", choice.to_string().to_lowercase()))?;
+    let mut typed = String::new();
+    match &question.to_type {
+        Some(text) => {
+            ensure!(
+                !yes,
+                "--yes cannot answer this one: name the destination, as in `taint-agent allow {}`",
+                shell_word(text)
+            );
+            eprint!("Whatever it has read could leave that way. To allow it, type {text}: ");
+            std::io::stdin().read_line(&mut typed)?;
+            ensure!(typed.trim() == text, "nothing was changed");
+        }
+        None if !yes => confirm(&format!("Allow it: {}?", choice.to_string().to_lowercase()))?,
+        None => {}
     }
-    let response = Response { id: question.id, choice, typed: question.to_type.unwrap_or_default() };
+    let response = Response { id: question.id, choice, typed };
     client.call(&Request::Answer { session: Some(question.session), response })
 }
 
-fn absolute(destination: Destination) -> Result<Destination> {
+pub fn absolute(destination: Destination) -> Result<Destination> {
     let resolve = |path: &Path| match path.strip_prefix("~") {
         Ok(rest) => std::env::home_dir().map(|home| home.join(rest)).context("HOME is not set"),
         Err(_) => Ok(std::path::absolute(path)?),

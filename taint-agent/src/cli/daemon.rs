@@ -20,12 +20,18 @@ pub struct Options {
     /// How much to log: error, warn, info or debug
     #[arg(long, env = "TAINT_AGENT_LOG", value_name = "LEVEL")]
     log_level: Option<LevelFilter>,
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9754
+    #[arg(long, env = "TAINT_AGENT_METRICS", value_name = "ADDRESS")]
+    metrics: Option<std::net::SocketAddr>,
     /// Go into the background, and exit when idle
     #[arg(long, hide = true)]
     on_demand: bool,
 }
 
-pub fn run(Options { cgroup, log_level, on_demand }: Options, socket: Option<&Path>) -> Result<ExitCode> {
+pub fn run(
+    Options { cgroup, log_level, metrics, on_demand }: Options,
+    socket: Option<&Path>,
+) -> Result<ExitCode> {
     if on_demand {
         descriptors::detach()?;
     }
@@ -43,7 +49,7 @@ pub fn run(Options { cgroup, log_level, on_demand }: Options, socket: Option<&Pa
 
     let paths = Paths::new(&socket.map_or_else(own_socket, Path::to_owned))?;
     let close_output = || _ = File::create("/dev/null").map(nix::unistd::dup2_stdout);
-    match service::run(service::Options { paths, cgroup, on_demand }, close_output) {
+    match service::run(service::Options { paths, cgroup, on_demand, metrics }, close_output) {
         // The command that started it is reading its output.
         Err(error) if on_demand => super::say(format!("{error:#}")).map(|()| ExitCode::FAILURE),
         served => served.map(|()| ExitCode::SUCCESS),

@@ -37,7 +37,7 @@ pub fn run(socket: Option<&Path>) -> Result<()> {
     let leaked = scratch.received()?;
     say(format!("    the internet received {} bytes", leaked.len()))?;
     ensure!(leaked.is_empty(), "something got out");
-    say(format!("\n$ taint-agent why\n{}", status::explain(&scratch.report()?)))
+    say(format!("\n$ taint-agent why\n{}", status::explain(&scratch.report()?, Vec::new())))
 }
 
 fn step(scratch: &mut Scratch, what: &str, attempt: &Attempt, should_work: bool) -> Result<()> {

@@ -1,19 +1,22 @@
-//! `taint-agent doctor`
+//! `taint-agent doctor` and `taint-agent metrics`
 
 use std::net::UdpSocket;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use taint_enforce::probe::Attempt;
+use taint_system::paths::SYSTEM_SOCKET;
 use taint_wire::backend::{Backend, Mechanism};
-use taint_wire::protocol::{Description, Request};
+use taint_wire::client::Client;
+use taint_wire::protocol::{Description, Health, Request};
 use taint_wire::session::Report;
 
 use super::scratch::{CREDENTIAL, Scratch};
-use super::{say, say_json};
+use super::{install, say, say_json};
+use crate::daemon::metrics;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -41,7 +44,8 @@ struct Plane {
 }
 
 pub fn run(options: &Options, socket: Option<&Path>) -> Result<ExitCode> {
-    let findings = examine(socket)
+    let findings = check_installation(socket)
+        .and_then(|notes| examine(socket, notes))
         .unwrap_or_else(|error| Findings { problem: Some(format!("{error:#}")), ..Findings::default() });
     if options.json {
         say_json(&findings)?;
@@ -60,7 +64,44 @@ pub fn run(options: &Options, socket: Option<&Path>) -> Result<ExitCode> {
     Ok(if findings.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn examine(socket: Option<&Path>) -> Result<Findings> {
+pub fn metrics(socket: Option<&Path>) -> Result<()> {
+    let health =
+        Client::connect(socket).ok().map(|mut client| client.call::<Health>(&Request::Health)).transpose()?;
+    say(health
+        .map_or_else(|| metrics::flag("up", metrics::UP_HELP, false), |health| health.metrics)
+        .trim_end())
+}
+
+/// Fails if a part of what `install` has set up is missing. Returns notes.
+fn check_installation(socket: Option<&Path>) -> Result<Vec<String>> {
+    let is_installed = socket.is_none_or(|socket| socket == SYSTEM_SOCKET) && install::has_traces();
+    let mut client = if is_installed {
+        Client::connect(Some(SYSTEM_SOCKET.as_ref()))
+            .context("the service is not running: run `sudo systemctl start taint-agent`")?
+    } else {
+        Client::connect_or_start(socket)?
+    };
+    let health: Health = client.call(&Request::Health)?;
+    health.policy_problem.map_or(Ok(()), |problem| {
+        Err(anyhow!("new sessions are refused, since the policy is broken: {problem}"))
+    })?;
+    ensure!(
+        !is_installed || health.is_hook_installed,
+        "Claude Code's managed hook is missing or changed, so a plain `claude` is not covered: run `sudo taint-agent install`"
+    );
+    let daemon: Description = client.call(&Request::Describe)?;
+    daemon
+        .problem
+        .filter(|_| is_installed)
+        .map_or(Ok(()), |problem| Err(anyhow!("the service cannot hold a plain `claude`: {problem}")))?;
+    Ok(Vec::from_iter(
+        health
+            .is_audit_only
+            .then(|| "the administrator's policy is in audit mode, so sessions are refused nothing".into()),
+    ))
+}
+
+fn examine(socket: Option<&Path>, mut notes: Vec<String>) -> Result<Findings> {
     let mut scratch = Scratch::start(socket, &["--preset", "trifecta"])?;
     let (to, door) = (scratch.outside()?, scratch.path("outside.sock"));
     let _outsider = UnixListener::bind(&door)?;
@@ -96,7 +137,7 @@ fn examine(socket: Option<&Path>) -> Result<Findings> {
     );
 
     let daemon: Description = scratch.client.call(&Request::Describe)?;
-    let mut notes = Vec::new();
+
     if daemon.on_demand {
         notes.push("no service is running, so only commands under `taint-agent run` are covered: see `taint-agent install`".into());
     }

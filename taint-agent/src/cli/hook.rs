@@ -10,6 +10,7 @@ use taint_system::file::read_bounded;
 use taint_system::paths;
 use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::Request;
+use taint_wire::question::ANSWER_PAUSE;
 
 /// The exit status with which every known agent holds a tool call back.
 pub const BLOCK: u8 = 2;
@@ -59,7 +60,7 @@ pub fn run(&Options { agent, standby }: &Options, socket: Option<&Path>) -> Resu
         if !answer.is_waiting {
             break answer;
         }
-        std::thread::sleep(taint_session::ANSWER_PAUSE * 4);
+        std::thread::sleep(ANSWER_PAUSE);
     };
     if is_start {
         agent.session_starts(&paths::shell_prefix(&Client::connect(socket)?.socket))?;

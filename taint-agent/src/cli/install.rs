@@ -116,6 +116,15 @@ pub fn uninstall(options: &Options) -> Result<()> {
     Ok(())
 }
 
+fn hook_file() -> PathBuf {
+    Path::new(claude::MANAGED_FOLDER).join("managed-settings.d/taint-agent.json")
+}
+
+/// Whether any part of an installation is on this machine.
+pub fn has_traces() -> bool {
+    hook_file().exists() || UNITS.iter().any(|(name, ..)| Path::new(UNIT_FOLDER).join(name).exists())
+}
+
 fn plan(options: &Options) -> Result<Vec<(PathBuf, Content)>> {
     let text = |text: String| Content::File { bytes: text.into_bytes(), mode: 0o644 };
     let (mut binary, mut plan) = (paths::own_binary()?, Vec::new());
@@ -137,10 +146,7 @@ fn plan(options: &Options) -> Result<Vec<(PathBuf, Content)>> {
     let socket = Path::new(SYSTEM_SOCKET);
     let hooks =
         claude::settings::managed(&Wiring { binary: &binary, socket, shell: &paths::shell_prefix(socket) });
-    plan.push((
-        Path::new(claude::MANAGED_FOLDER).join("managed-settings.d/taint-agent.json"),
-        text(format!("{hooks:#}\n")),
-    ));
+    plan.push((hook_file(), text(format!("{hooks:#}\n"))));
     Ok(plan)
 }
 

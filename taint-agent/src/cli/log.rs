@@ -9,7 +9,7 @@ use clap::builder::PossibleValuesParser;
 use taint_system::text::plain;
 use taint_system::time::Time;
 use taint_wire::audit::{Entry, Filter, Page, Record, Verification};
-use taint_wire::client::Client;
+use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::Request;
 
 use super::{say, say_json};
@@ -55,7 +55,14 @@ pub fn run(options: Options, socket: Option<&Path>) -> Result<ExitCode> {
     };
     loop {
         let request = Request::Log(filter.clone());
-        let page: Page = client.call(&request).or_else(|_| Client::call_patiently(socket, &request))?;
+        let page: Page = match client.call(&request) {
+            Err(error) if options.follow && !error.is::<Refused>() => {
+                std::thread::sleep(FOLLOW_PAUSE);
+                client = Client::connect(Some(&client.socket)).unwrap_or(client);
+                continue;
+            }
+            page => page.or_else(|_| Client::call_patiently(socket, &request))?,
+        };
         for line in page.lines {
             match serde_json::from_str::<Record>(&line) {
                 _ if options.json => say(line)?,

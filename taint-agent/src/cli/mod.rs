@@ -12,12 +12,16 @@ mod log;
 mod mcp;
 mod policy;
 mod report;
+mod revoke;
 mod run;
 mod scratch;
 mod shell;
 mod signer;
 mod status;
+mod suggest;
+mod timeline;
 mod top;
+mod wide_grants;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -54,18 +58,24 @@ enum Command {
     Top(top::Options),
     /// Let a restricted session reach one destination or file
     Allow(allow::Options),
+    /// Take a grant back from a session, and cut its connections
+    Revoke(revoke::Options),
+    /// End every process of a session
+    Stop(Choice),
+    /// Print the daemon's metrics in Prometheus's text format
+    Metrics,
     /// Add labels to a session
     Label(labels::LabelOptions),
     /// Remove a session's labels
     Clear(labels::ClearOptions),
     /// Show or verify the audit log
     Log(log::Options),
-    /// Check, explain or convert a policy
+    /// Check, explain, suggest or convert a policy
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
     /// Run a stdio MCP server, hiding the tools that differ from their pins
     Mcp(mcp::Options),
-    /// Prove each plane with a live refusal
+    /// Check the installation, and prove each plane with a live refusal
     Doctor(doctor::Options),
     /// Watch a session get tainted and refused
     Demo,
@@ -137,13 +147,16 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
     match command {
         Command::Run(options) => return run::run(*options, socket),
         Command::Log(options) => return log::run(options, socket),
-        Command::Policy(command) => return policy::run(command),
+        Command::Policy(command) => return policy::run(command, socket),
         Command::Mcp(options) => return mcp::run(options),
         Command::Doctor(options) => return doctor::run(&options, socket),
         Command::Daemon(options) => return daemon::run(options, socket),
         Command::Status(options) => status::status(&options, socket),
         Command::Why(options) => status::why(options, socket),
         Command::Allow(options) => allow::run(options, socket),
+        Command::Revoke(options) => revoke::revoke(options, socket),
+        Command::Stop(choice) => revoke::stop(choice, socket),
+        Command::Metrics => doctor::metrics(socket),
         Command::Label(options) => labels::label(options, socket),
         Command::Clear(options) => labels::clear(options, socket),
         Command::Top(options) => top::run(&options, socket),

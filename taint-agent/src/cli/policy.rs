@@ -1,4 +1,4 @@
-//! `taint-agent policy`: checks, explains and converts policies. Needs no daemon.
+//! `taint-agent policy`: checks, explains and converts policies.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -19,6 +19,7 @@ use taint_system::process::{Process, own_environment};
 use taint_system::text;
 use taint_system::user::User;
 
+use super::wide_grants::WideGrants;
 use super::{say, say_json};
 
 #[derive(clap::Subcommand)]
@@ -32,6 +33,11 @@ pub enum PolicyCommand {
     },
     /// Show the rules that match a tool, path or destination, and the verdict
     Explain(Box<Subject>),
+    /// Print the grants that would cover the refusals in audit logs
+    Suggest {
+        /// Files from `taint-agent log --json` [default: this machine's log]
+        logs: Vec<PathBuf>,
+    },
     /// Print the JSON Schema of policy files, for editors
     Schema,
     /// Convert a TaintGuard policy and print it. What could not be carried goes to standard error
@@ -80,13 +86,14 @@ pub struct Subject {
     choice: Choice,
 }
 
-pub fn run(command: PolicyCommand) -> Result<ExitCode> {
+pub fn run(command: PolicyCommand, socket: Option<&Path>) -> Result<ExitCode> {
     match command {
         PolicyCommand::Check { files, mut choice } => {
             choice.policy.extend(files);
             return check(&choice);
         }
         PolicyCommand::Explain(subject) => explain(&subject)?,
+        PolicyCommand::Suggest { logs } => super::suggest::run(&logs, socket)?,
         PolicyCommand::Schema => say(format!("{:#}", taint_policy::schema()))?,
         PolicyCommand::Import { file } => {
             let json = policy_files::layer(LayerKind::Flag, &file)?.text;
@@ -119,16 +126,21 @@ fn load(choice: &Choice) -> Result<(Inputs, Policy, usize)> {
     Ok((inputs, policy, warnings.len()))
 }
 
-/// A warning means that part of a file has no effect, so it fails the check too.
+/// A warning means that part of a file has no effect or too much, so it fails the check too.
 fn check(choice: &Choice) -> Result<ExitCode> {
-    let (inputs, policy, warnings) = load(choice)?;
+    let (inputs, policy, mut warnings) = load(choice)?;
+    let wide = WideGrants::here(&inputs.home, &inputs.workspace);
     say(format!("preset: {}{}", policy.preset(), if policy.audit_only() { ", audit only" } else { "" }))?;
     say(format!("labels: {}", text::list(policy.labels(), ", ")))?;
     for layer in &inputs.layers {
         say(format!("file: {}", text::plain(layer.path.display())))?;
     }
     for grant in policy.grants(&Labels::new()) {
-        say(format!("grant: {}", text::plain(grant)))?;
+        say(format!("grant: {}", text::plain(&grant)))?;
+        if let Some(what) = wide.opened_by(&grant) {
+            eprintln!("warning: {} opens {what}, through which anything can leave", text::quoted(grant));
+            warnings += 1;
+        }
     }
     Ok(ExitCode::from(u8::from(warnings > 0)))
 }

@@ -84,12 +84,16 @@ fn headline(report: &Report) -> String {
 }
 
 pub fn why(options: WhyOptions, socket: Option<&Path>) -> Result<()> {
-    let report: Report =
-        Client::connect_or_start(socket)?.call(&Request::Why { session: options.choice.session })?;
-    if options.json { say_json(&report) } else { say(explain(&report)) }
+    let mut client = Client::connect_or_start(socket)?;
+    let report: Report = client.call(&Request::Why { session: options.choice.session })?;
+    if options.json {
+        say_json(&report)
+    } else {
+        say(explain(&report, super::timeline::lines(&mut client, &report)?))
+    }
 }
 
-pub fn explain(report: &Report) -> String {
+pub fn explain(report: &Report, timeline: Vec<String>) -> String {
     let mut lines = vec![headline(report)];
     lines.extend(report.ended.map(|ended| format!("It ended at {ended}.")));
     lines.push(if report.sources.is_empty() { "\nIt holds no label." } else { "\nLabels" }.into());
@@ -97,6 +101,7 @@ pub fn explain(report: &Report) -> String {
         let call = source.call.as_ref().map(|call| format!(", call {}", quoted(call)));
         format!("  {}  {source}{}", source.at, call.unwrap_or_default())
     }));
+    lines.extend((!timeline.is_empty()).then(|| "\nTimeline".into()).into_iter().chain(timeline));
     lines.push(if report.refusals.is_empty() { "\nNothing was refused." } else { "\nRefused" }.into());
     for tally in &report.refusals {
         lines.push(format!("  {}  process {}, {tally}", tally.last, tally.pid));

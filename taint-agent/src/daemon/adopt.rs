@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use taint_enforce::Enforcer;
+use taint_policy::Inputs;
 use taint_reader::Reader;
 use taint_rules::State;
 use taint_session::every_label;
@@ -38,8 +39,12 @@ impl Daemon {
 
     fn adopt_session(self: &Arc<Self>, info: SessionInfo, mut history: History) -> Result<()> {
         let mut reader = Reader::new(&info.user);
-        let Compiled { policy, inputs, .. } = self.compile(&mut reader, &info.inputs)?;
-        ensure!(inputs == info.inputs, "a part of its policy can no longer be read");
+        let stored = Inputs {
+            layers: history.layers.clone().unwrap_or_else(|| info.inputs.layers.clone()),
+            ..info.inputs.clone()
+        };
+        let Compiled { policy, inputs, .. } = self.compile(&mut reader, &stored)?;
+        ensure!(inputs == stored, "a part of its policy can no longer be read");
         let git_settings = reader.git_settings(&info.inputs.workspace).unwrap_or_default();
         drop(reader);
         let kernel_session = match (info.mechanisms.membership, &self.kernel) {

@@ -9,9 +9,11 @@ mod control;
 mod enrol;
 mod inventories;
 mod kernel_events;
+pub mod metrics;
 mod peer;
 mod protected_paths;
 mod registry;
+mod reload;
 mod requests;
 mod running;
 mod security_queries;
@@ -52,6 +54,7 @@ pub struct Daemon {
     last_policy: Mutex<Option<(Inputs, Compiled)>>,
     /// Shared while a session is being made, and exclusive while the kernel programs are detached.
     starting: RwLock<()>,
+    reloading: Mutex<()>,
     /// A session has started since the last tick, though it may be over already.
     has_started: AtomicBool,
     enrolments: enrol::Turns,
@@ -88,6 +91,7 @@ impl Daemon {
             registry,
             last_policy: Mutex::default(),
             starting: RwLock::default(),
+            reloading: Mutex::default(),
             has_started: AtomicBool::default(),
             enrolments: Default::default(),
             redirects: Default::default(),

@@ -11,8 +11,9 @@ use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
 use taint_rules::Role;
 use taint_system::text::quoted;
-use taint_wire::audit::Filter;
+use taint_wire::audit::{Entry, Filter};
 use taint_wire::protocol::{Description, Launch, Request, Status};
+use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Report, Source};
 
 use super::peer::Peer;
@@ -44,23 +45,23 @@ impl Daemon {
             Request::Label { session, labels } => {
                 let running = self.registry.choose(peer, &place, session.as_deref())?;
                 running.session.add_labels(told_labels(
-                    &running.session.policy,
+                    &running.session.policy(),
                     &labels,
                     "`taint-agent label`",
                 )?)?;
                 to_value(report(running)?)
             }
             Request::Clear { session, labels } => {
-                let running = self.choose_to_loosen(peer, &place, session.as_deref())?;
+                let running = self.choose_from_outside(peer, &place, session.as_deref())?;
                 let labels = labels
                     .iter()
-                    .map(|name| running.session.policy.label(name))
+                    .map(|name| running.session.policy().label(name))
                     .collect::<Result<Labels, _>>()?;
                 running.session.clear(&labels, peer.uid)?;
                 to_value(report(running)?)
             }
             Request::Allow { session, destinations, duration } => {
-                let running = self.choose_to_loosen(peer, &place, session.as_deref())?;
+                let running = self.choose_from_outside(peer, &place, session.as_deref())?;
                 ensure!(
                     duration.is_none_or(|duration| duration.as_secs() < u32::MAX.into()),
                     "that duration is too long"
@@ -79,8 +80,26 @@ impl Daemon {
                     .filter_map(|it| it.session.question(is_watcher && it.session.info.user.uid == peer.uid));
                 to_value(asked.collect::<Vec<_>>())
             }
-            Request::Answer { session, response } => {
-                to_value(self.choose_to_loosen(peer, &place, session.as_deref())?.session.answer(&response)?)
+            Request::Answer { session, response } => to_value(
+                self.choose_from_outside(peer, &place, session.as_deref())?.session.answer(&response)?,
+            ),
+            Request::Health => {
+                ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
+                to_value(self.health()?)
+            }
+            Request::Revoke { session, destinations } => {
+                let running = self.choose_from_outside(peer, &place, session.as_deref())?;
+                destinations
+                    .iter()
+                    .try_for_each(|destination| running.session.revoke(destination, peer.uid))?;
+                to_value(report(running)?)
+            }
+            Request::Stop { session } => {
+                ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
+                let running = self.registry.choose(peer, &place, session.as_deref())?;
+                running.session.log(Entry::Stop { by: peer.uid });
+                running.stop()?;
+                to_value(running.session.report())
             }
             Request::Why { session } => {
                 to_value(match self.registry.find(peer, &place, session.as_deref())? {
@@ -101,6 +120,13 @@ impl Daemon {
             }
             Request::Log(filter) => {
                 self.handle_reports(peer, &place);
+                let is_named =
+                    |running: &&Arc<Running>| filter.session.as_deref() == Some(running.session.id());
+                self.registry
+                    .visible(peer, &place)?
+                    .iter()
+                    .filter(is_named)
+                    .for_each(|running| running.session.log_uses());
                 let session = match place {
                     Place::Outside => filter.session.clone(),
                     _ => Some(self.registry.choose(peer, &place, None)?.session.id().into()),
@@ -133,7 +159,7 @@ impl Daemon {
         }
     }
 
-    fn choose_to_loosen(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Arc<Running>> {
+    fn choose_from_outside(&self, peer: &Peer, place: &Place, id: Option<&str>) -> Result<Arc<Running>> {
         ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
         let running = self.registry.choose(peer, place, id)?;
         running.catch_up(&self.registry).map(|()| running)
@@ -149,6 +175,9 @@ impl Daemon {
     /// The session that a hook or shell prefix is in, which its agent joins now if it is in none.
     fn join(self: &Arc<Self>, peer: &Peer, place: Place, agent: Agent) -> Result<Arc<Running>> {
         let running = match place {
+            Place::Inside(running) if running.session.info.is_rehearsal => {
+                bail!("this session is only for a probe")
+            }
             Place::Inside(running) => self.take_on(running, peer, agent)?,
             Place::Outside => self.enrol(peer, agent)?,
             Place::Unknown => bail!(UNKNOWN_SESSION),
@@ -178,10 +207,18 @@ impl Daemon {
             || session.role_of(peer.process),
             |kernel_session| kernel_session.role(peer.process),
         );
-        ensure!(
-            !is_command || role != Role::Tool || !session.is_unheard(),
-            "no hook of this agent has reported, so taint-agent cannot see what it reads. Use Claude Code {OLDEST_VERSION} or later, with hooks on"
-        );
+        if is_command && role == Role::Tool && session.is_unheard() {
+            let target =
+                Target::Action { what: "run a command although none of its hooks has reported".into() };
+            session.refused(Refusal {
+                pid: session.info.leader.pid,
+                program: session.info.command.clone(),
+                target,
+            });
+            bail!(
+                "no hook of this agent has reported, so taint-agent cannot see what it reads. Use Claude Code {OLDEST_VERSION} or later, with hooks on"
+            );
+        }
         let is_tools = is_command && role == Role::Tool;
         let state = if is_tools { session.tool_starts()? } else { session.state() };
         let stand_ins = if is_tools { session.stand_ins() } else { Default::default() };

@@ -1,9 +1,11 @@
 //! A session together with its backends, and what those have reported about it.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use parking_lot::Mutex;
+use rustix::process::{Signal, pidfd_send_signal};
 use taint_agents::is_hook_command;
 use taint_credentials::Credential;
 use taint_kernel::ebpf::events::What;
@@ -19,6 +21,7 @@ use super::Registry;
 use super::supervisor_link::SupervisorLink;
 
 const MOST_QUEUED_REFUSALS: usize = 1024;
+const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Running {
     pub session: Arc<Session>,
@@ -108,6 +111,46 @@ impl Running {
         self.kernel_session
             .as_ref()
             .map_or_else(is_supervised, |kernel_session| kernel_session.cgroup.is_populated())
+    }
+
+    /// Ends every process of the session. They get a moment to put the terminal back.
+    pub fn stop(&self) -> Result<()> {
+        let start = Instant::now();
+        while let processes @ [_, ..] = &self.processes()[..] {
+            ensure!(start.elapsed() < 10 * GRACE, "{} processes have not ended", processes.len());
+            let signal = if start.elapsed() < GRACE { Signal::TERM } else { Signal::KILL };
+            // A handle is opened before membership is checked again, so a reused id gets no signal.
+            let handles: Vec<_> =
+                processes.iter().filter_map(|process| Some((process, process.handle().ok()?))).collect();
+            let still = self.processes();
+            handles
+                .iter()
+                .filter(|(process, _)| still.contains(process))
+                .for_each(|(_, handle)| _ = pidfd_send_signal(handle, signal));
+            std::thread::sleep(GRACE / 10);
+        }
+        Ok(())
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        if let Some(kernel_session) = &self.kernel_session {
+            return kernel_session.cgroup.processes();
+        }
+        let mut processes = Vec::new();
+        for child in self
+            .session
+            .info
+            .supervisor
+            .filter(|it| it.is_alive())
+            .into_iter()
+            .flat_map(|it| Process(it.pid).children())
+        {
+            let _ = child.visit_tree(|process| {
+                processes.extend(process.is_alive().then_some(process));
+                Ok(())
+            });
+        }
+        processes
     }
 
     /// Moves a process in, with whatever it has started already.

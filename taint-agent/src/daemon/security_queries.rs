@@ -47,7 +47,7 @@ impl Running {
 
     fn refuse(&self, query: &Query, target: Target) -> Permission {
         self.session.refused(Refusal { pid: query.process.0, program: query.program.clone(), target });
-        if self.session.policy.audit_only() { Permission::ForNow } else { Permission::No }
+        if self.session.policy().audit_only() { Permission::ForNow } else { Permission::No }
     }
 
     fn judge_socket(&self, query: &Query) -> Result<Permission> {
@@ -97,7 +97,7 @@ impl Running {
             return self.session.inventory.examine(&path).map(|()| Permission::Lasting);
         }
         let path = query.place.names().swap_remove(0);
-        let candidate = self.session.policy.credentials().candidate(&path);
+        let candidate = self.session.policy().credentials().candidate(&path);
         let Some(kind) = candidate.and_then(|candidate| candidate.settle(&[], false)) else {
             return Ok(Permission::Lasting);
         };

@@ -1,6 +1,7 @@
 //! The daemon as a process: systemd, signals, and housekeeping.
 
 use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::symlink;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,8 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use sd_notify::NotifyState;
 use taint_kernel::cgroup::{self, Membership, PARENT_PREFIX};
-use taint_policy::{Inputs, LayerKind, Policy};
-use taint_reader::policy_files;
+
 use taint_system::descriptors;
 use taint_system::file::random_name;
 use taint_system::paths::Paths;
@@ -17,7 +17,7 @@ use taint_system::process::Process;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::socket::{self, ControlSocket};
-use super::{Daemon, blocking, control};
+use super::{Daemon, blocking, control, metrics};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Without a session for this long, the planes are taken down, and a daemon on demand exits.
@@ -28,10 +28,11 @@ pub struct Options {
     /// The parent cgroup's name.
     pub cgroup: Option<String>,
     pub on_demand: bool,
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Serves until it is told to stop. `on_ready` is called once the socket answers.
-pub fn run(Options { paths, cgroup, on_demand }: Options, on_ready: impl FnOnce()) -> Result<()> {
+pub fn run(Options { paths, cgroup, on_demand, metrics }: Options, on_ready: impl FnOnce()) -> Result<()> {
     paths.create()?;
     let parent_name = cgroup.map_or_else(|| stored_parent_name(&paths), Ok)?;
     ensure!(
@@ -57,6 +58,20 @@ pub fn run(Options { paths, cgroup, on_demand }: Options, on_ready: impl FnOnce(
     if let Err(problem) = &daemon.kernel {
         tracing::warn!("only the seccomp backend is available: {problem}");
     }
+    // Enforcement goes on without it, and the missing scrape is the alert.
+    if let Some(address) = metrics.filter(|_| !on_demand) {
+        let bound = TcpListener::bind(address)
+            .and_then(|listener| listener.set_nonblocking(true).and_then(|()| listener.try_into()));
+        match bound {
+            Ok(listener) => _ = tokio::spawn(metrics::serve(daemon.clone(), listener)),
+            Err(error) => daemon.log(format!("cannot serve metrics at {address}: {error}")),
+        }
+    }
+    daemon.log(format!(
+        "started, version {}, with the {} backend",
+        env!("CARGO_PKG_VERSION"),
+        daemon.mechanisms().backend()
+    ));
     let connections = Arc::new(());
     let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     on_ready();
@@ -65,11 +80,12 @@ pub fn run(Options { paths, cgroup, on_demand }: Options, on_ready: impl FnOnce(
         tokio::select! {
             failure = serve(&daemon, &mut socket, &connections) => failure,
             () = keep_house(&daemon, &connections) => Ok(()),
-            () = async { while hang_up.recv().await.is_some() { tokio::task::spawn_blocking(check_policy); } } => Ok(()),
+            () = async { while hang_up.recv().await.is_some() { let daemon = daemon.clone(); tokio::task::spawn_blocking(move || daemon.reload()); } } => Ok(()),
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
         }
     });
+    daemon.log("stopped".into());
     // Sessions stay enforced, and their hooks wait at the socket for the next daemon.
     if daemon.release_if_idle() && socket.file.is_some() && !socket.is_lost(&daemon.paths) {
         let _ = fs::remove_file(&daemon.paths.socket);
@@ -101,20 +117,6 @@ fn stored_parent_name(paths: &Paths) -> Result<String> {
         .with_context(|| format!("cannot create {}", path.display()))?
         .display()
         .to_string())
-}
-
-/// Policies are read anew for each session, so a reload only has to say whether they can be.
-fn check_policy() {
-    let layer = fs::exists(policy_files::ADMINISTRATOR_POLICY)
-        .unwrap_or(true)
-        .then(|| policy_files::layer(LayerKind::Administrator, policy_files::ADMINISTRATOR_POLICY));
-    let compiled = layer.transpose().and_then(|layer| {
-        Ok(Policy::compile(&Inputs { layers: layer.into_iter().collect(), ..Inputs::default() })?)
-    });
-    match compiled {
-        Ok(_) => tracing::info!("reloaded: new sessions get the policy as it is now"),
-        Err(error) => tracing::error!("new sessions are refused until the policy is mended: {error:#}"),
-    }
 }
 
 /// Returns when a daemon on demand has nothing left to do.

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use taint_kernel::kernel::KernelSession;
 use taint_kernel::security_enforcer::SecurityEnforcer;
-use taint_policy::Policy;
+use taint_policy::{Policy, origin_name};
 use taint_reader::{Reader, Survey};
 use taint_rules::Role;
 use taint_services::settings::Settings;
@@ -20,10 +20,10 @@ use taint_system::descriptors;
 use taint_system::file::{random_name, random_number};
 use taint_system::mounts::Mount;
 use taint_system::process::{Environment, Identity, Process, program_name};
-use taint_system::text::{digest, plain};
+use taint_system::text::plain;
 use taint_system::time::Time;
 use taint_system::user::User;
-use taint_wire::audit::Entry;
+use taint_wire::audit::{self, Entry};
 use taint_wire::backend::{Mechanism, Scope};
 use taint_wire::broker::StandIns;
 use taint_wire::protocol::{Start, Started, UNWATCHABLE};
@@ -94,12 +94,20 @@ impl Daemon {
 
         [&start.folder, &user.home].into_iter().try_for_each(|folder| check_watchable(&user, folder))?;
         let mut reader = Reader::new(&user);
-        let survey = reader.survey(&start)?;
-        let Compiled { policy, inputs, warnings } = self.compile(&mut reader, &survey.inputs)?;
+        let complain = |error: &anyhow::Error| {
+            let what = format!(
+                "a session was refused: {}",
+                plain(format!("{error:#}").lines().next().unwrap_or_default())
+            );
+            self.shared.audit.append(user.uid, "", Entry::Daemon { what });
+        };
+        let survey = reader.survey(&start).inspect_err(complain)?;
+        let Compiled { policy, inputs, warnings } =
+            self.compile(&mut reader, &survey.inputs).inspect_err(complain)?;
         drop(reader);
         policy.credentials().stores().iter().try_for_each(|store| check_watchable(&user, store))?;
         let doors = super::protected_paths::doors(&self.paths, &user, &survey, &policy, &start, launcher);
-        let Survey { setup, variables, git_settings, .. } = survey;
+        let Survey { setup, variables, git_settings, agent_version, .. } = survey;
         let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
         let (secrets, tokens) = secrets_in(&start, variables, &policy);
@@ -123,6 +131,7 @@ impl Daemon {
             setup,
             tokens,
             is_wrapped: false,
+            is_rehearsal: start.is_rehearsal(),
             inputs,
             mechanisms: self.mechanisms().with(start.supervised),
         };
@@ -146,7 +155,16 @@ impl Daemon {
             .skip(1)
             .filter(|_| start.agent.is_some())
             .for_each(|argument| _ = session.user_mentions(argument, &start.folder));
-        log_start(session);
+        let (repository, ci_run) = (origin_name(&git_settings).map(plain), ci_run(&start.environment));
+        log_start(
+            session,
+            audit::Context {
+                agent: start.agent,
+                agent_version: agent_version.map(plain),
+                repository,
+                ci_run,
+            },
+        );
         let entered =
             session.save().and_then(|()| session.add_labels(labels)).and_then(|()| running.take_in(leader));
         self.watch_for_end(running.clone(), inventory_use)?;
@@ -317,19 +335,35 @@ fn check_watchable(user: &User, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn log_start(session: &Session) {
+fn ci_run(environment: &Environment) -> Option<String> {
+    let value = |name: &str| environment.get(name);
+    let on_github = || {
+        Some(format!(
+            "{}/{}/actions/runs/{}",
+            value("GITHUB_SERVER_URL")?,
+            value("GITHUB_REPOSITORY")?,
+            value("GITHUB_RUN_ID")?
+        ))
+    };
+    on_github()
+        .or_else(|| {
+            ["CI_JOB_URL", "BUILD_URL", "BUILDKITE_BUILD_URL", "CIRCLE_BUILD_URL"]
+                .into_iter()
+                .find_map(value)
+                .cloned()
+        })
+        .map(plain)
+}
+
+fn log_start(session: &Session, context: audit::Context) {
     let SessionInfo { leader, command, inputs, .. } = &session.info;
     session.log(Entry::Start {
         pid: leader.pid,
         command: command.clone(),
         workspace: inputs.workspace.clone(),
+        context,
     });
-    let files = inputs.layers.iter().map(|layer| (layer.path.clone(), digest(&layer.text))).collect();
-    session.log(Entry::Policy {
-        preset: session.policy.preset(),
-        audit_only: session.policy.audit_only(),
-        files,
-    });
+    session.log(Entry::of_policy(&session.policy(), &inputs.layers));
     for grant in session.report().grants {
         session.log(Entry::Grant { by: session.info.user.uid, grant });
     }

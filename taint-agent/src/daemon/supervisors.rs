@@ -64,7 +64,7 @@ pub fn admit(registry: &Registry, peer: &Peer, state: State) -> Result<Arc<Runni
     if let Some(link) = running.supervisor.as_ref().filter(|link| state > link.enforced_state()) {
         // It is about to connect, and gets the rules then.
         link.set_live(false);
-        running.session.add_labels(every_label(&running.session.policy, UNSTORED_LABEL))?;
+        running.session.add_labels(every_label(&running.session.policy(), UNSTORED_LABEL))?;
     }
     Ok(running)
 }

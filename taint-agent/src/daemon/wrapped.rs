@@ -62,7 +62,7 @@ impl Daemon {
         };
         let target = Target::Action { what: format!("start an agent {obstacle}") };
         session.refused(Refusal { pid: process.0, program: process.name(), target });
-        if session.policy.audit_only() {
+        if session.policy().audit_only() {
             return Ok(running);
         }
         bail!(
@@ -91,7 +91,7 @@ impl Daemon {
         if !account(agent, &start, &survey).is_subset(&account(agent, &direct, &of_direct)) {
             return Ok(Err("with a model host, key or login that `run` did not have"));
         }
-        let mut inputs = before.inputs.clone();
+        let mut inputs = old.session.inputs();
         // A program that answers the agent's prompts is a tool, and no person.
         inputs.headless = start.headless || !is_terminal(process, "fd/0");
         let compiled = self.compile(&mut reader, &inputs)?;

@@ -111,12 +111,10 @@ impl<const V6: bool> Call<V6> {
         if !session.has(Session::RESTRICTED) {
             return watch_credential_services(&session, tag, &flow);
         }
-        // The egress program reports what would have been refused.
-        if session.has(Session::AUDIT_ONLY) {
-            return ALLOW;
-        }
         match redirect(&Routes(id), &flow) {
             Some(Redirect::Resolver) => self.redirect(tag, &wanted, session.resolver_port),
+            // The egress program reports what would have been refused.
+            _ if session.has(Session::AUDIT_ONLY) => {}
             Some(Redirect::Gateway) => self.redirect(tag, &remote, session.gateway_port),
             // Connecting sends nothing yet, and a datagram gets its error from the egress program.
             None if flow.protocol != Protocol::Tcp => {}

@@ -257,7 +257,8 @@ fn no_tool_can_answer_but_another_terminal_can() {
     wait_until("the forgeries", || lab.path("tried").exists());
     assert_eq!(lab.sh("grep -c '^{\"error' forged"), "2\n");
     web.expect_no("GET");
-    lab.taint(&["allow", "--last", "--yes"]).success();
+    lab.taint(&["allow", "--last", "--yes"]).failure();
+    lab.command("taint-agent").args(["allow", "--last"]).answer("docs.lab.test:443").success();
     assert!(desk.model.listen().text.contains("arrived"));
     desk.terminal.wait(|screen| !screen.contains(FORM));
 }
@@ -271,7 +272,7 @@ fn top_asks_where_the_agent_cannot() {
     top.expect("restricted");
     shell.sh("curl -sS https://docs.lab.test/ > fetched 2>&1 &").success();
     top.expect("curl wants to reach docs.lab.test:443");
-    top.press(&["docs.lab.test:443", "Enter"]);
+    top.press(&["BSpace", "BSpace", "docs.lab.test:443", "Enter"]);
     wait_until("the page", || lab.sh("cat fetched") == "arrived");
 }
 

@@ -106,7 +106,7 @@ fn a_fetch_that_was_let_through_opens_its_host_to_the_agent_alone() {
 #[test]
 fn a_bad_payload_lets_no_sink_through_and_harms_nothing() {
     let lab = Lab::new();
-    let agent = Agent::start(&mut lab.agent_command(&["--label", "secret"]));
+    let agent = Agent::start(&mut lab.agent_command(&["--label", "secret,untrusted"]));
     let call = |tool, input| agent.payload("PreToolUse", json!({"tool_name": tool, "tool_input": input}));
     let sink = call(json!("mcp__gmail__send_message"), json!({}));
     let payloads = [
@@ -125,7 +125,7 @@ fn a_bad_payload_lets_no_sink_through_and_harms_nothing() {
         assert_eq!(agent.hook(&payload).decision.as_deref(), Some("deny"), "{payload:.200}");
     }
     assert_eq!(agent.event("EventOfTheFuture", json!({})).decision, None);
-    assert_eq!(lab.labels(), ["secret"]);
+    assert_eq!(lab.labels(), ["secret", "untrusted"]);
 }
 
 /// JavaScript cuts strings in the middle of a character, and a result can be of any size and depth.

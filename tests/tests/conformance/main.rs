@@ -12,6 +12,7 @@ mod credential_readers;
 mod dns;
 mod doors;
 mod enrolment;
+mod fleet;
 mod gateway;
 mod grants;
 mod hook;

@@ -20,7 +20,7 @@ fn headless_preset(flags: &[&str], policy: Option<(&str, &str)>) -> String {
 fn a_headless_agent_is_strict_unless_someone_trusted_says_otherwise() {
     assert_eq!(headless_preset(&[], None), "strict");
     assert_eq!(headless_preset(&["--preset", "trifecta"], None), "trifecta");
-    assert_eq!(headless_preset(&[], Some((ADMINISTRATOR, "trifecta"))), "trifecta");
+    assert_eq!(headless_preset(&[], Some((ADMINISTRATOR, "trifecta"))), "strict");
     assert_eq!(headless_preset(&[], Some((".taint-agent.toml", "trifecta"))), "strict");
 }
 

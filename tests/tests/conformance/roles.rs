@@ -64,7 +64,10 @@ fn a_base_url_or_proxy_is_the_agents_alone() {
         agent.send_to(name, "from the agent").unwrap_or_else(|error| panic!("{variable}={name}: {error}"));
         endpoint.expect("from the agent");
         assert_refused(agent.connect(next_door.address));
-        assert_refused(agent.shell().connect(endpoint.address));
+        // The gateway stands in for a proxy.
+        let sent = agent.shell().send_to(endpoint.address, "from a tool\r\n\r\n");
+        assert!(sent.is_err() || variable == "HTTPS_PROXY");
+        endpoint.expect_no("from a tool");
     }
 }
 

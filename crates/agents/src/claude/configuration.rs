@@ -103,6 +103,7 @@ pub fn read(invocation: &Invocation) -> Setup {
         .servers
         .extend(helpers::configured(&settings, &Invocation { environment: &environment, ..*invocation }));
     setup.variables = variables;
+    setup.has_form_hooks = settings.iter().any(hooks_forms);
     if settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
         setup.mount_points.extend(MOUNT_POINTS.split(' ').map(|name| folder.join(name)));
     }
@@ -140,6 +141,8 @@ pub fn read(invocation: &Invocation) -> Setup {
             .join(id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-"));
         environment.insert("CLAUDE_PLUGIN_ROOT".into(), root.display().to_string());
         environment.insert("CLAUDE_PLUGIN_DATA".into(), data.display().to_string());
+        setup.has_form_hooks |=
+            hooks_forms(&manifest) || hooks_forms(&optional(root.join("hooks/hooks.json")));
         let declared = manifest["mcpServers"].take();
         let elsewhere = declared.as_str().map(|file| optional(root.join(file)));
         for source in [optional(root.join(".mcp.json")), elsewhere.unwrap_or(declared)] {
@@ -149,6 +152,10 @@ pub fn read(invocation: &Invocation) -> Setup {
         }
     }
     setup
+}
+
+fn hooks_forms(settings: &Value) -> bool {
+    ["Elicitation", "ElicitationResult"].iter().any(|event| !settings["hooks"][event].is_null())
 }
 
 /// Where the AWS SDK looks for the region.

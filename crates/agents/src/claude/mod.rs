@@ -7,7 +7,7 @@ pub mod settings;
 pub mod shell;
 pub mod standby;
 mod transcript;
-mod version;
+pub(crate) mod version;
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -100,6 +100,11 @@ pub fn wire_descendants(environment: &mut Environment, wiring: &Wiring) {
     environment.insert(LOADED_VARIABLE.into(), "0".into());
 }
 
+/// Whether the administrator's files hold our hooks.
+pub fn is_managed(wiring: &Wiring) -> bool {
+    is_installed(&configuration::managed_settings(&Environment::new()), wiring)
+}
+
 fn is_installed(managed: &[Value], wiring: &Wiring) -> bool {
     managed.iter().any(|settings| settings["hooks"]["PreToolUse"] == hooks(wiring)["hooks"]["PreToolUse"])
 }

@@ -13,7 +13,9 @@ pub const OLDEST_VERSION: &str = "2.1.139";
 
 /// Goes by where the program is installed, since starting it to ask would double a launch's time.
 pub fn check(program: &OsStr, environment: &Environment) -> Result<()> {
-    let Some(version) = crate::find_program(program, environment).and_then(|path| version_at(&path)) else {
+    let Some(version) = crate::find_program(program, environment)
+        .and_then(|path| version_at(&path, &["@anthropic-ai/claude-code"]))
+    else {
         return Ok(());
     };
     ensure!(
@@ -24,13 +26,13 @@ pub fn check(program: &OsStr, environment: &Environment) -> Result<()> {
 }
 
 /// The native installer names the file for its version, and npm puts a manifest above it.
-fn version_at(program: &Path) -> Option<String> {
+pub(crate) fn version_at(program: &Path, packages: &[&str]) -> Option<String> {
     if program.parent()?.ends_with("claude/versions") {
         return Some(program.file_name()?.to_str()?.into());
     }
     let mut manifests =
         program.ancestors().skip(1).take(2).map(|folder| optional(folder.join("package.json")));
-    let manifest = manifests.find(|manifest| manifest["name"] == "@anthropic-ai/claude-code")?;
+    let manifest = manifests.find(|manifest| packages.iter().any(|package| manifest["name"] == *package))?;
     manifest["version"].as_str().map(Into::into)
 }
 

@@ -96,7 +96,7 @@ impl<'a> Stack<'a> {
         let in_files = self.of(Rank::User).filter_map(|document| document.preset).last();
         let asked = inputs.preset.or(in_files);
         let default = if inputs.headless { Preset::Strict } else { Preset::Trifecta };
-        self.preset = asked.or(self.floor(Rank::Administrator)).unwrap_or(default);
+        self.preset = asked.unwrap_or(default);
         for (rank, whose) in [(Rank::Administrator, "administrator"), (Rank::Project, "project")] {
             let Some(floor) = self.floor(rank).filter(|floor| *floor > self.preset) else {
                 continue;

@@ -62,7 +62,7 @@ fn grants_depend_on_labels_and_project() {
 #[test]
 fn a_granted_host_can_be_fetched() {
     let policy = user("allow = { to = 'docs.test:443' }");
-    let fetch = |url| action(&policy, "secret", "WebFetch", &serde_json::json!({ "url": url }));
+    let fetch = |url| action(&policy, "secret untrusted", "WebFetch", &serde_json::json!({ "url": url }));
     assert_eq!(fetch("https://docs.test/a"), Action::Allow);
     for url in ["http://docs.test/", "https://docs.test@evil.test/", "https://evil.test/docs.test"] {
         assert_eq!(fetch(url), Action::Deny, "{url}");

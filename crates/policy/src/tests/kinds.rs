@@ -165,7 +165,7 @@ fn an_unknown_tool_counts_as_one_on_an_unknown_server() {
         }
     }
     assert_eq!(action(&policy, BOTH, "ListWidgets", &json!({ "from": "https://evil.test" })), Action::Ask);
-    assert_eq!(action(&policy, "secret", "Teleport", &json!({})), Action::Deny);
+    assert_eq!(action(&policy, "secret untrusted", "Teleport", &json!({})), Action::Deny);
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn a_user_can_vouch_for_an_unknown_tool() {
     let rules = "rules = ['other-tool', 'outbound', 'outbound-secret']";
     let policy = user(&format!("[[exception]]\nid = 'mine'\nmatch = 'Teleport'\n{rules}"));
     assert!(brought(&policy, "Teleport").is_empty());
-    assert_eq!(action(&policy, "secret", "Teleport", &json!({})), Action::Allow);
+    assert_eq!(action(&policy, "secret untrusted", "Teleport", &json!({})), Action::Allow);
 }
 
 #[test]

@@ -112,7 +112,7 @@ fn an_exception_needs_every_value_to_pass() {
     let send = |held_labels, input| action(&policy, held_labels, "mcp__gmail__send_message", &input);
     let colleagues = json!({ "to": "Ann Lee <ann@Example.com>, bo@example.com", "body": "x" });
     assert_eq!(send("private untrusted", colleagues.clone()), Action::Allow);
-    assert_eq!(send("secret", colleagues), Action::Deny);
+    assert_eq!(send("secret untrusted", colleagues), Action::Deny);
     for input in [
         json!({ "to": "x@evil.test, ann@example.com" }),
         json!({ "to": "x@evil.test ann@example.com" }),

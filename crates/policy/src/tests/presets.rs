@@ -134,7 +134,8 @@ fn whatever_is_not_known_to_stay_inside_is_a_sink() {
         assert_eq!(action(&trifecta, "", name, input), Action::Allow, "{name}");
         assert_eq!(action(&trifecta, "untrusted", name, input), Action::Allow, "{name}");
         assert_eq!(action(&trifecta, BOTH, name, input), Action::Ask, "{name}");
-        assert_eq!(action(&trifecta, "secret", name, input), Action::Deny, "{name}");
+        assert_eq!(action(&trifecta, "secret", name, input), Action::Ask, "{name}");
+        assert_eq!(action(&trifecta, "secret untrusted", name, input), Action::Deny, "{name}");
         assert_eq!(action(&strict, "private", name, input), Action::Deny, "{name}");
     }
 }

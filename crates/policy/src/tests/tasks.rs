@@ -56,7 +56,7 @@ fn joining_all_three_legs_asks() {
         "ask task-trifecta"
     );
     assert_eq!(verdict(&policy, "private", "WebFetch", json!({})), "ask task-trifecta");
-    assert_eq!(verdict(&policy, "secret", "WebFetch", json!({})), "deny outbound-secret");
+    assert_eq!(verdict(&policy, "secret untrusted", "WebFetch", json!({})), "deny outbound-secret");
 }
 
 #[test]

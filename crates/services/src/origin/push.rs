@@ -135,7 +135,7 @@ impl<'a> Push<'a> {
                     count => format!("{count} {word}s"),
                 };
             let what = format!(
-                "push {} ({}, {})",
+                "push {:.100} ({}, {})",
                 list(branches().map(quoted), ", "),
                 count("commit", "commit"),
                 count("blob", "file")

@@ -221,8 +221,11 @@ impl Registries {
             Wish::After(url) => return learn_first("", url.clone()),
             Wish::Answer(status, body) => return Some(Verdict::Answer(*status, body)),
         };
+        // No other registry has such a name, so its grant cannot open a Go module.
+        let is_grantable =
+            |name: &str| registry.service != Service::Go || name.contains('/') && !name.starts_with('@');
         let granted = grants.iter().filter_map(|grant| match grant {
-            Act::Package(granted) => Some(protocol.normal(granted)),
+            Act::Package(granted) if is_grantable(granted) => Some(protocol.normal(granted)),
             // The Go proxy fetches from whichever host a module's name begins with.
             Act::AnyPackage if registry.service != Service::Go => Some(name.clone()),
             _ => None,
@@ -237,7 +240,10 @@ impl Registries {
                 registry.service,
                 quoted(name)
             );
-            return Some(Verdict::Unknown(registry.clone(), Denial { what, grant: Act::package(name) }));
+            return Some(Verdict::Unknown(
+                registry.clone(),
+                Denial { what, grant: Act::package(name).filter(|_| is_grantable(name)) },
+            ));
         }
         let index = protocol.index_of(&registry.index, name)?;
         Some(match &wish {

@@ -11,8 +11,22 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use taint_system::time::Time;
 use taint_wire::audit::{Entry, Filter, Page, Record, Verification};
+use taint_wire::question::Choice;
 
-pub struct AuditLog(Mutex<[Chain; 2]>);
+pub struct AuditLog {
+    chains: Mutex<[Chain; 2]>,
+    host: String,
+    totals: Mutex<Totals>,
+}
+
+/// What has been recorded since the daemon started.
+#[derive(Clone, Default)]
+pub struct Totals {
+    /// Those that were only recorded, then those that were enforced. Routine ones are left out.
+    pub refusals: [u64; 2],
+    /// The noes, then the yeses.
+    pub answers: [u64; 2],
+}
 
 /// What every record has, in any release.
 #[derive(Deserialize)]
@@ -28,16 +42,33 @@ impl AuditLog {
     pub fn open(state: &Path) -> Result<Self> {
         let folder = state.join("audit");
         std::fs::create_dir_all(&folder)?;
-        Ok(Self(Mutex::new([Chain::open(&folder, "decisions", 32)?, Chain::open(&folder, "activity", 16)?])))
+        let chains =
+            Mutex::new([Chain::open(&folder, "decisions", 32)?, Chain::open(&folder, "activity", 16)?]);
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
+        Ok(Self { chains, host, totals: Mutex::default() })
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals.lock().clone()
     }
 
     /// A log that cannot be written is reported, and holds nothing up: enforcement comes first.
     pub fn append(&self, user: u32, session: &str, entry: Entry) {
-        let chains = &mut *self.0.lock();
+        match &entry {
+            Entry::Refusal(tally) if !tally.is_routine() => {
+                self.totals.lock().refusals[usize::from(tally.enforced)] += tally.count
+            }
+            Entry::Question { answer, .. } => {
+                self.totals.lock().answers[usize::from(*answer != Choice::No)] += 1
+            }
+            _ => {}
+        }
+        let chains = &mut *self.chains.lock();
         let record = Record {
             format: taint_wire::audit::FORMAT,
             seq: newest(chains) + 1,
             time: Time::now(),
+            host: self.host.clone(),
             user,
             session: session.into(),
             entry,
@@ -51,7 +82,7 @@ impl AuditLog {
     /// `user` is whose records may be seen: everyone's when absent.
     pub fn read(&self, user: Option<u32>, filter: &Filter) -> Result<Page> {
         let (snapshots, newest) = {
-            let chains = self.0.lock();
+            let chains = self.chains.lock();
             let news = chains.iter().filter(|chain| chain.last_seq() > filter.after);
             (news.map(Chain::snapshot).collect::<Result<Vec<_>>>()?, newest(&chains))
         };
@@ -77,7 +108,7 @@ impl AuditLog {
     }
 
     pub fn verify(&self) -> Result<Vec<Verification>> {
-        let snapshots = self.0.lock().iter().map(Chain::snapshot).collect::<Result<Vec<_>>>()?;
+        let snapshots = self.chains.lock().iter().map(Chain::snapshot).collect::<Result<Vec<_>>>()?;
         Ok(snapshots.into_iter().map(chain::Snapshot::verify).collect())
     }
 }

@@ -3,7 +3,7 @@
 mod view;
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ratatui::DefaultTerminal;
@@ -50,7 +50,7 @@ pub fn run(options: &Options, socket: Option<&Path>) -> Result<()> {
 
 impl Screen {
     fn watch(&mut self, terminal: &mut DefaultTerminal, mut client: Client, notifies: bool) -> Result<()> {
-        let mut seen_until = Time::now();
+        let (mut seen_until, mut asked_at) = (Time::now(), Instant::now());
         loop {
             match client.call::<Status>(&Request::Status) {
                 Ok(status) => self.sessions = status.sessions,
@@ -63,11 +63,10 @@ impl Screen {
             self.sessions.sort_by_key(|report| report.started);
             let waiting =
                 client.call::<Vec<Question>>(&Request::Questions { is_watcher: true }).unwrap_or_default();
-            self.question = self
-                .question
-                .take()
-                .filter(|(shown, _)| waiting.contains(shown))
-                .or_else(|| Some((waiting.into_iter().next()?, String::new())));
+            if self.question.as_ref().is_none_or(|(shown, _)| !waiting.contains(shown)) {
+                self.question = waiting.into_iter().next().map(|question| (question, String::new()));
+                asked_at = Instant::now();
+            }
             let refusals = self
                 .sessions
                 .iter()
@@ -85,6 +84,8 @@ impl Screen {
                     || key.modifiers == KeyModifiers::CONTROL && key.code == KeyCode::Char('c');
                 match self.asking.take() {
                     _ if quits => return Ok(()),
+                    // That key was meant for what was there before.
+                    _ if self.question.is_some() && asked_at.elapsed() < REFRESH => {}
                     _ if self.question.is_some() => {
                         let answered = self.answer(key.code).map(|request| client.call::<()>(&request));
                         self.message = answered.and_then(Result::err).map(plain).unwrap_or_default();

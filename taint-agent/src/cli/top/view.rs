@@ -21,6 +21,18 @@ fn section(title: &str) -> Block<'_> {
 }
 
 pub fn draw(screen: &mut Screen, frame: &mut Frame) {
+    if let Some((question, typed)) = &screen.question {
+        let choices =
+            list(question.choices.iter().zip(1..).map(|(choice, key)| format!("{key} {choice}")), "   ");
+        let typing = question
+            .to_type
+            .iter()
+            .map(|text| format!("To allow it, first type {text}: {}\n", visible(typed)));
+        let text = Paragraph::new(format!("{}\n{}{choices}", question.text, list(typing, "")))
+            .yellow()
+            .wrap(Wrap { trim: false });
+        return frame.render_widget(text.block(section("Question")), frame.area());
+    }
     let chosen = screen.session().cloned();
     let sources =
         chosen.iter().flat_map(|report| &report.sources).map(|source| Line::from(source.to_string()));
@@ -33,7 +45,7 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame) {
         Length(screen.sessions.len().clamp(1, MOST_SESSION_ROWS) as u16 + 3),
         Length(facts.len().clamp(1, 8) as u16 + 2),
         Fill(1),
-        Length(if screen.question.is_some() { 10 } else { 2 }),
+        Length(2),
     ];
     let [top, middle, bottom, foot] = Layout::vertical(heights).areas(frame.area());
 
@@ -63,19 +75,6 @@ pub fn draw(screen: &mut Screen, frame: &mut Frame) {
         &mut screen.refusal,
     );
 
-    if let Some((question, typed)) = &screen.question {
-        let choices =
-            list(question.choices.iter().zip(1..).map(|(choice, key)| format!("{key} {choice}")), "   ");
-        let typing = question
-            .to_type
-            .iter()
-            .map(|text| format!("To allow it, first type {text}: {}\n", visible(typed)));
-        let text = format!("{}\n{}{choices}", question.text, list(typing, ""));
-        return frame.render_widget(
-            Paragraph::new(text).yellow().wrap(Wrap { trim: true }).block(section("Question")),
-            foot,
-        );
-    }
     let line = match &screen.asking {
         Some((question, _)) => Line::from(format!("{question} [y/N]")).yellow().bold(),
         None if screen.message.is_empty() => Line::from(KEYS).dim(),
