@@ -35,10 +35,11 @@ impl Session {
     }
 
     pub(crate) fn put(&self, live: &mut Live, wish: Wish) -> Standing {
+        // Not by inclusion: `package:*` does not cover all that the broker asks about.
         if wish
             .grant
             .as_ref()
-            .is_some_and(|wanted| self.grants(live).iter().any(|grant| grant.destination.includes(wanted)))
+            .is_some_and(|wanted| self.grants(live).iter().any(|grant| grant.destination == *wanted))
         {
             return Standing::Granted;
         }

@@ -196,11 +196,14 @@ impl Session {
     /// Takes back every grant that `destination` includes, the policy's too, and cuts their connections.
     pub fn revoke(&self, destination: &Destination, by: u32) -> Result<()> {
         let live = &mut *self.live.lock();
-        let policy = self.policy();
+        let standing = self
+            .policy()
+            .grants(&Labels::new())
+            .into_iter()
+            .filter(|grant| !live.history.revoked.contains(grant));
         let known =
             self.grants(live).into_iter().chain(live.history.grants.clone()).map(|grant| grant.destination);
-        let revoked: Vec<_> =
-            known.chain(policy.grants(&Labels::new())).filter(|grant| destination.includes(grant)).collect();
+        let revoked: Vec<_> = known.chain(standing).filter(|grant| destination.includes(grant)).collect();
         ensure!(!revoked.is_empty(), "session {} has no grant {}", self.id(), quoted(destination));
         live.history.grants.retain(|grant| !revoked.contains(&grant.destination));
         live.questions.once.retain(|(grant, _)| !revoked.contains(&grant.destination));
