@@ -106,10 +106,12 @@ job 8001
 step "suggest and enforce"
 follow 2
 grep -q 'to = ".*:8001"' /tmp/50-team.toml
+# The agent above was refused this one, and is to stay so.
 sed -i '/:8000"/s/8000/7999/' /tmp/50-team.toml
 follow 3
 job 8001
 fails job 8000
+fails as_user taint-agent run --audit-only --label secret -- bash -c "echo mail >/dev/tcp/127.0.0.1/8000"
 
 step "watch"
 follow 4

@@ -18,6 +18,8 @@ const CONDA_TOOLS: [&str; 6] = ["gh=2.102", "glab", "go-nocgo", "uv", "bun", "op
 const NPM_TOOLS: [&str; 2] = ["pnpm@10", "yarn@1"];
 const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
+/// Slow modules that do not depend on how the daemon was started. `--mode sudo` runs them too.
+const SAME_UNDER_SUDO: [&str; 4] = ["code_hosts::", "packages::", "questions::", "workflows::"];
 /// Tests mostly wait, so this suits two cores too.
 const THREADS: &str = "--test-threads=5";
 
@@ -61,7 +63,17 @@ pub fn run(options: &Options) -> Result<()> {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
             test.env("LAB_PRODUCT", &product).env("LAB_MODE", mode).envs(clients.clone());
-            if test.args(["--test", suite, "--", THREADS]).args(&options.filter).check().is_err() {
+            let skipped = SAME_UNDER_SUDO
+                .iter()
+                .filter(|_| mode == "sudo" && options.mode.is_empty())
+                .flat_map(|name| ["--skip", name]);
+            if test
+                .args(["--test", suite, "--", THREADS])
+                .args(skipped)
+                .args(&options.filter)
+                .check()
+                .is_err()
+            {
                 failed.push(format!("{suite} ({mode})"));
             }
         }

@@ -63,7 +63,9 @@ fn overhear(caller: &Caller, query: &[u8]) -> Option<Vec<u8>> {
     let server =
         if caller.wanted.port() == 53 { caller.wanted.ip() } else { *hosts_file::name_servers().first()? };
     let reply = exchange(server, query).ok()?;
-    if let Ok(packet) = Packet::parse(&reply)
+    if !hosts_file::name_servers().contains(&server) {
+        caller.refuse(Target::Address { address: caller.wanted });
+    } else if let Ok(packet) = Packet::parse(&reply)
         && let Some(question) = packet.questions.first()
     {
         let addresses = packet.answers.iter().filter_map(|record| match &record.rdata {
@@ -71,7 +73,10 @@ fn overhear(caller: &Caller, query: &[u8]) -> Option<Vec<u8>> {
             RData::AAAA(it) => Some(IpAddr::V6(it.address.into())),
             _ => None,
         });
-        caller.session.saw_lookup(&normalise(&question.qname.to_string()), &addresses.collect::<Vec<_>>());
+        caller.session.saw_lookup(
+            caller.refusal(Target::Host { name: normalise(&question.qname.to_string()), port: None }),
+            &addresses.collect::<Vec<_>>(),
+        );
     }
     Some(reply)
 }

@@ -96,7 +96,7 @@ impl Destination {
     /// What this is, if its port or its width shows that it leads on to anywhere.
     pub fn relay(&self) -> Option<&'static str> {
         match self {
-            Self::Network { network, .. } if network.prefix_len() == 0 => Some("every address"),
+            Self::Network { network, .. } if network.prefix_len() < 7 => Some("much of the internet"),
             Self::Host { port: Some(port), .. } | Self::Network { port: Some(port), .. } => match port {
                 53 | 853 | 5353 => Some("a name server"),
                 1080 | 3128 | 8118 | 9050 => Some("a proxy"),

@@ -19,7 +19,7 @@ use taint_wire::session::Grant;
 
 use crate::git::{self, Repositories};
 use crate::lasting_grants::remember;
-use crate::{Replay, Survey, policy_files};
+use crate::{Replay, Survey};
 
 /// [`crate::Reader`] has a method for each, which says what it gives.
 #[derive(Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub enum Job {
     AddsGitCommand { old: OsString, new: OsString, new_inode: u64 },
     Extent { agent: Agent, transcript: PathBuf },
     Replay(Box<Replay>),
-    Layers { workspace: PathBuf },
+
     Remember { project: PathBuf, grant: Grant },
 }
 
@@ -51,7 +51,7 @@ impl Job {
                 to_value(git::adds_command(old.as_ref(), new.as_ref(), new_inode)?)
             }
             Self::Extent { agent, transcript } => to_value(agent.extent(&transcript)?),
-            Self::Layers { workspace } => to_value(policy_files::layers(&user.home, &workspace)?),
+
             Self::Remember { project, grant } => {
                 to_value(remember(&user.home, &project, &[grant.destination], grant.only_labels.as_ref())?)
             }

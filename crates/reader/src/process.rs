@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use taint_agents::Agent;
 use taint_agents::event::Extent;
-use taint_policy::{Inputs, Layer, LayerKind};
+use taint_policy::{Inputs, LayerKind};
 use taint_system::delegate::Delegate;
 use taint_system::file::FileId;
 use taint_system::lines;
@@ -76,17 +76,12 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Reads all that a new session's set-up rests on.
-    /// The policy files as they are now.
-    pub fn layers(&mut self, workspace: &Path) -> Result<Vec<Layer>> {
-        self.ask(Job::Layers { workspace: workspace.into() })
-    }
-
     /// Adds a grant to the user's policy.
     pub fn remember(&mut self, project: &Path, grant: Grant) -> Result<()> {
         self.ask(Job::Remember { project: project.into(), grant })
     }
 
+    /// Reads all that a new session's set-up rests on.
     pub fn survey(&mut self, start: &Start) -> Result<Survey> {
         self.ask(Job::Survey(Box::new(start.clone())))
     }

@@ -30,7 +30,7 @@ impl Survey {
     pub(crate) fn of(user: &User, start: &Start) -> Result<Self> {
         let (home, Start { arguments, environment, folder, .. }) = (&user.home, start);
         let workspace = policy_files::workspace(folder, home);
-        let (mut layers, warnings) = if start.is_rehearsal() {
+        let (mut layers, warnings) = if start.is_rehearsal {
             Default::default()
         } else {
             policy_files::layers_and_warnings(home, &workspace)?

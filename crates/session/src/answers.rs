@@ -71,7 +71,7 @@ impl Session {
         let question = Question {
             session: self.id().into(),
             id: 0,
-            text: format!("{}\n{asker} wants to {}.", notice::readings(&live.history.sources), wish.what),
+            text: format!("{asker} wants to {}.\n{}", wish.what, notice::readings(&live.history.sources)),
             choices: [choices, vec![Choice::No]].concat(),
             to_type: Some(to_type).filter(|_| can_leak && !wish.is_bounded),
         };

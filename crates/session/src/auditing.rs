@@ -1,56 +1,102 @@
 //! Audit mode stops nothing, so the kernel reports bare addresses. This words them as enforcement would have.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use taint_policy::{Act, Destination};
 use taint_rules::Role;
 use taint_system::process::{Process, program_name};
 use taint_wire::refusal::{Refusal, Target};
+use taint_wire::session::Tally;
 
 use crate::{Live, Session};
 
 impl Session {
-    /// A name server has given the session these addresses.
-    pub fn saw_lookup(&self, name: &str, addresses: &[IpAddr]) {
-        self.live.lock().reach.saw_lookup(name, addresses);
+    /// The machine's name server has given the session these addresses.
+    pub fn saw_lookup(&self, lookup: Refusal, addresses: &[IpAddr]) {
+        let (live, Target::Host { name, .. }) = (&mut *self.live.lock(), &lookup.target) else { return };
+        live.reach.saw_lookup(name, addresses);
+        let permissions = self.permissions(live);
+        if !permissions.opens_name(Role::Agent, name, None)
+            && permissions.fronts().all(|front| front.host != *name)
+        {
+            self.count(live, lookup, Tally::LOOK_UP, None, true);
+        }
     }
 
     /// None if enforcement would have let it through.
-    pub(crate) fn as_enforced(&self, live: &Live, refusal: &Refusal, address: SocketAddr) -> Option<Target> {
-        let permissions = self.permissions(live);
-        let Some(name) = live.reach.last_name_at(address.ip()) else { return Some(refusal.target.clone()) };
-        let role = if refusal.pid == self.info.leader.pid && self.info.agent.is_some() {
-            Role::Agent
-        } else {
-            Role::Tool
+    pub(crate) fn as_enforced(&self, live: &Live, refusal: &Refusal) -> Option<Target> {
+        let target = match &refusal.target {
+            Target::Address { address } if let Some(name) = live.reach.last_name_at(address.ip()) => {
+                Target::Host { name: name.clone(), port: Some(address.port()).filter(|&port| port != 0) }
+            }
+            other => other.clone(),
         };
-        if permissions.opens_name(role, name, Some(address.port())) {
-            return None;
+        if let Target::Host { name, port } = &target {
+            let (permissions, is_agent) =
+                (self.permissions(live), refusal.pid == self.info.leader.pid && self.info.agent.is_some());
+            if permissions.opens_name(if is_agent { Role::Agent } else { Role::Tool }, name, *port) {
+                return None;
+            }
+            // The broker would reach origin's ssh port too.
+            if !is_agent
+                && permissions.fronts().any(|front| {
+                    front.host == *name && port.is_none_or(|port| [front.port, 22].contains(&port))
+                })
+            {
+                let is_granted = |act: &Act| {
+                    permissions
+                        .grants
+                        .iter()
+                        .any(|grant| grant.destination == Destination::Service(act.clone()))
+                };
+                return match Process(refusal.pid)
+                    .ancestors()
+                    .take(4)
+                    .find_map(|process| purpose_of(&process.arguments()))
+                {
+                    Some(Purpose::Read) => None,
+                    Some(Purpose::Write(act)) => (!is_granted(&act)).then(|| Target::Service {
+                        what: format!("write to origin ({act})"),
+                        grant: Some(act),
+                    }),
+                    None => Some(Target::Service {
+                        what: format!("use {name} for what may be no download or read"),
+                        grant: None,
+                    }),
+                };
+            }
         }
-        // Origin's ssh port would be reached by the broker.
-        if role != Role::Tool
-            || permissions
-                .fronts()
-                .all(|front| front.host != *name || ![front.port, 22].contains(&address.port()))
-        {
-            return Some(Target::Host { name: name.clone(), port: Some(address.port()) });
-        }
-        // Nothing is decrypted, so the act is told from the command line.
-        let act =
-            Process(refusal.pid).ancestors().take(4).find_map(|process| act_of(&process.arguments()))?;
-        let is_granted =
-            permissions.grants.iter().any(|grant| grant.destination == Destination::Service(act.clone()));
-        (!is_granted).then(|| Target::Service { what: format!("write to origin ({act})"), grant: Some(act) })
+        // So that no policy is suggested for it.
+        Some(if self.is_never_offered(live, &target) {
+            Target::Service { what: target.to_string(), grant: None }
+        } else {
+            target
+        })
     }
 }
 
-fn act_of(arguments: &[String]) -> Option<Act> {
-    let (program, rest) = arguments.split_first()?;
-    let words: Vec<_> = rest.iter().map(String::as_str).collect();
-    match (program_name(program), &words[..]) {
-        ("git", words) if words.contains(&"push") => Some(Act::Push),
-        ("gh" | "glab", ["pr" | "mr", "create" | "edit" | "update" | "ready", ..]) => Some(Act::Pr),
-        ("gh" | "glab", [_, "comment" | "review" | "note" | "edit", ..]) => Some(Act::Comment),
-        _ => None,
+enum Purpose {
+    Read,
+    Write(Act),
+}
+
+/// Nothing is decrypted, so it is told from the command line.
+fn purpose_of(arguments: &[String]) -> Option<Purpose> {
+    const READS: &str = "add build checks ci clone diff download fetch get i install list ls-remote mod pull status sync test update view";
+    let words: Vec<_> = arguments.iter().flat_map(|word| word.split(' ')).collect();
+    match (program_name(words.first()?), &words[1..]) {
+        ("git", words) if words.contains(&"push") => Some(Purpose::Write(Act::Push)),
+        ("gh" | "glab", ["pr" | "mr", "create" | "edit" | "update" | "ready", ..]) => {
+            Some(Purpose::Write(Act::Pr))
+        }
+        ("gh" | "glab", [_, "comment" | "review" | "note" | "edit", ..]) => {
+            Some(Purpose::Write(Act::Comment))
+        }
+        ("sh" | "bash" | "zsh", _) => None,
+        (_, words) => words
+            .iter()
+            .take(3)
+            .any(|word| READS.split(' ').any(|read| read == *word))
+            .then_some(Purpose::Read),
     }
 }

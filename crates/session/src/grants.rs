@@ -1,11 +1,11 @@
 //! Gives and ends a session's grants, and answers the gateway's questions about names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use taint_policy::{Act, Destination, Inputs, Label, Labels, Layer, Policy, Service};
 use taint_rules::Role;
 use taint_store::labels::Durability;
@@ -196,21 +196,40 @@ impl Session {
     /// Takes back every grant that `destination` includes, the policy's too, and cuts their connections.
     pub fn revoke(&self, destination: &Destination, by: u32) -> Result<()> {
         let live = &mut *self.live.lock();
+        let count = self.revoke_where(live, by, |grant| destination.includes(grant))?;
+        if let Some(wider) = self.grants(live).iter().find(|grant| grant.destination.includes(destination)) {
+            bail!("{} is still open, by the grant {}", quoted(destination), quoted(&wider.destination));
+        }
+        ensure!(count > 0, "session {} has no grant {}", self.id(), quoted(destination));
+        Ok(())
+    }
+
+    pub fn revoke_all(&self) -> Result<()> {
+        self.revoke_where(&mut self.live.lock(), 0, |_| true).map(drop)
+    }
+
+    fn revoke_where(
+        &self,
+        live: &mut Live,
+        by: u32,
+        is_meant: impl Fn(&Destination) -> bool,
+    ) -> Result<usize> {
         let standing = self
             .policy()
             .grants(&Labels::new())
             .into_iter()
             .filter(|grant| !live.history.revoked.contains(grant));
-        let known =
+        let given =
             self.grants(live).into_iter().chain(live.history.grants.clone()).map(|grant| grant.destination);
-        let revoked: Vec<_> = known.chain(standing).filter(|grant| destination.includes(grant)).collect();
-        ensure!(!revoked.is_empty(), "session {} has no grant {}", self.id(), quoted(destination));
+        let revoked: HashSet<_> = given.chain(standing).filter(is_meant).collect();
         live.history.grants.retain(|grant| !revoked.contains(&grant.destination));
         live.questions.once.retain(|(grant, _)| !revoked.contains(&grant.destination));
-        live.history.revoked.extend(revoked);
-        self.log(Entry::Revoke { by, destination: destination.clone() });
+        live.history.revoked.extend(revoked.iter().cloned());
+        revoked
+            .iter()
+            .for_each(|destination| self.log(Entry::Revoke { by, destination: destination.clone() }));
         self.narrowed.send_modify(|times| *times += 1);
-        self.enforce(live).and(self.store(live, Durability::PowerLoss))
+        self.enforce(live).and(self.store(live, Durability::PowerLoss)).map(|()| revoked.len())
     }
 
     /// What its present policy was made from.

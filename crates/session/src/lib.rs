@@ -294,10 +294,8 @@ impl Session {
             refusal.target = Target::Host { name, port: Some(address.port()).filter(|&port| port != 0) };
         }
         let live = &mut *self.live.lock();
-        if let Target::Address { address } = refusal.target
-            && self.policy().audit_only()
-        {
-            let Some(target) = self.as_enforced(live, &refusal, address) else { return };
+        if self.policy().audit_only() {
+            let Some(target) = self.as_enforced(live, &refusal) else { return };
             refusal.target = target;
         }
         let rule = match &refusal.target {

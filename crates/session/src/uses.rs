@@ -36,7 +36,9 @@ impl Session {
             (live.redactor.redact_name(&used.program), live.redactor.redact(&used.destination));
         let mut kind = (used.program.clone(), used.destination.clone());
         if live.uses.sums.len() >= MOST_KINDS && !live.uses.sums.contains_key(&kind) {
-            kind = (String::new(), "more destinations than can be listed".into());
+            // A session chooses its programs' names, and those below a wildcard, but not the rest.
+            let is_host = !used.destination.starts_with("origin:") && !used.destination.starts_with("file:");
+            kind = (String::new(), if is_host { "more hosts than can be listed".into() } else { kind.1 });
         } else if !live.uses.sums.contains_key(&kind) || live.ended.is_some() {
             self.log(Entry::Use(std::mem::take(&mut used)));
         }

@@ -29,7 +29,7 @@ const HANDED_OVER: [(&[&str], &str); 3] = [
     (&["systemd", "/bus"], "With it, the session can start any program outside the guard"),
 ];
 
-const LONGEST_ARGUMENT: usize = 400;
+const LONGEST_ARGUMENT: usize = 240;
 const MOST_ARGUMENTS: usize = 12;
 
 impl Session {
@@ -162,12 +162,12 @@ impl Session {
         let shown = arguments.iter().take(MOST_ARGUMENTS).map(|(name, value)| {
             let (start, rest) = value.split_at(value.floor_char_boundary(LONGEST_ARGUMENT));
             format!(
-                "\n  {name}: {}{}",
+                " {name}: {}{};",
                 visible(start),
                 if rest.is_empty() { String::new() } else { format!(" ({} more bytes)", rest.len()) }
             )
         });
-        let scope = grant.as_ref().map_or("", |_| "\nAn answer for longer than once covers any arguments");
+        let scope = grant.as_ref().map_or("", |_| " An answer for longer than once covers any arguments");
         let target = Target::Tool { name: plain(&call.name), rule: rule.into() };
         Wish {
             key: digest(format!("{} {} {}", call.id, call.name, call.input)),

@@ -8,7 +8,7 @@ use serde_json::Value;
 use taint_agents::{Agent, event};
 use taint_policy::{Destination, Layer, Preset};
 use taint_rules::{Role, State};
-use taint_system::process::{Environment, program_name};
+use taint_system::process::Environment;
 
 use crate::audit::Filter;
 use crate::backend::{Mechanisms, Scope};
@@ -153,6 +153,8 @@ pub struct Start {
     pub labels: Vec<String>,
     /// Names the folder of stand-ins, if the command's variables lead to it already.
     pub stand_ins: Option<u64>,
+    /// The command is our own probe. The daemon sets this itself.
+    pub is_rehearsal: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -174,14 +176,6 @@ pub struct Launch {
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub sessions: Vec<Report>,
-}
-
-impl Start {
-    /// Whether the command is our own probe. The daemon lets no agent into such a session.
-    pub fn is_rehearsal(&self) -> bool {
-        self.agent.is_none()
-            && matches!(&self.arguments[..], [program, word] if program_name(program) == "taint-agent" && word == "probe")
-    }
 }
 
 /// What a machine's monitoring needs to know.

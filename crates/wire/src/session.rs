@@ -49,7 +49,7 @@ pub struct SessionInfo {
     /// The names of the environment variables that hand tool processes a credential.
     pub tokens: Vec<String>,
     pub inputs: Inputs,
-    /// It is `doctor`'s or `demo`'s, so it follows no policy file, takes no agent and leaves no record.
+    /// It is `doctor`'s or `demo`'s, so it follows no policy file and leaves no record.
     #[serde(default)]
     pub is_rehearsal: bool,
     /// None for a session without services.

@@ -83,16 +83,16 @@ impl Desk {
         }
         let Some(question) = question else { return Ok(()) };
         let choices: Vec<_> = question.choices.iter().map(Choice::to_string).collect();
-        let mut fields =
-            json!({"allow": {"type": "string", "title": "Allow", "enum": choices, "default": choices[0]}});
-        let mut message = question.text.clone();
+        // Claude Code cuts a form's message off at the terminal's edge, but shows a field's description whole.
+        let allow = json!({"type": "string", "title": "Allow", "description": question.text, "enum": choices, "default": choices[0]});
+        let mut fields = json!({"allow": allow});
         if let Some(text) = &question.to_type {
-            message += &format!("\nWhatever it has read could leave that way. To allow it, type {text}");
-            fields["typed"] = json!({"type": "string", "title": "Destination"});
+            let description = format!("Whatever it has read could leave that way. To allow it, type {text}");
+            fields["typed"] = json!({"type": "string", "title": "Confirm", "description": description});
         }
         self.requests += 1;
         self.open = Some((self.requests, question));
-        let form = json!({"message": message, "requestedSchema": {"type": "object", "properties": fields, "required": ["allow"]}});
+        let form = json!({"message": "This session needs your permission.", "requestedSchema": {"type": "object", "properties": fields, "required": ["allow"]}});
         tell_agent(json!({"id": self.requests, "method": "elicitation/create", "params": form}))
     }
 

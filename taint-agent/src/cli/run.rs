@@ -174,6 +174,7 @@ fn launch(
         layers,
         labels: options.label.clone(),
         stand_ins,
+        is_rehearsal: false,
     })));
     let started = match started {
         Ok(started) => started,

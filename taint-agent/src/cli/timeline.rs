@@ -34,7 +34,13 @@ pub fn lines(client: &mut Client, report: &Report) -> Result<Vec<String>> {
     );
     events.sort_by_key(|(time, _)| *time);
     let lines = events.into_iter().map(|(time, event)| format!("  {time}  {event}"));
-    Ok(lines.chain((more > 0).then(|| format!("  and {more} more changed files"))).collect())
+    let cut =
+        (page.lines.len() == MOST_RECORDS).then(|| "  `taint-agent log` has the earlier records".into());
+    Ok(cut
+        .into_iter()
+        .chain(lines)
+        .chain((more > 0).then(|| format!("  and {more} more changed files")))
+        .collect())
 }
 
 /// By the time of each file's last change, which no process can set back.

@@ -1,4 +1,5 @@
-//! Puts the running sessions under the policy files as they are now.
+//! Puts the running sessions under the administrator's files as they are now. A user's files are not read
+//! again, since a session may have written them before its first label.
 
 use anyhow::Result;
 use taint_policy::{Inputs, LayerKind, Policy};
@@ -21,34 +22,36 @@ impl Daemon {
                 "the policy is broken, so new sessions are refused and running ones keep theirs: {error:#}"
             ));
         }
-        for running in self.registry.all_running().iter().filter(|running| !running.session.info.is_rehearsal)
+        let mut failures = 0;
+        for session in self
+            .registry
+            .all_running()
+            .iter()
+            .map(|running| &running.session)
+            .filter(|session| !session.info.is_rehearsal)
         {
-            if let Err(error) = self.reload_session(&running.session) {
-                running.session.log(Entry::Daemon {
-                    what: format!("the reload has failed for this session: {error:#}"),
+            if let Err(error) = self.reload_session(session) {
+                failures += 1;
+                let closed = session
+                    .revoke_all()
+                    .map_or_else(|error| format!("{error:#}"), |()| "it has lost its grants".into());
+                session.log(Entry::Daemon {
+                    what: format!("the reload has failed for this session ({error:#}): {closed}"),
                 });
             }
         }
-        self.log("reloaded the policy".into());
+        self.log(if failures == 0 {
+            "reloaded the policy".into()
+        } else {
+            format!("the reload has failed for {failures} sessions")
+        });
     }
 
     fn reload_session(&self, session: &Session) -> Result<()> {
         let (mut reader, mut inputs) = (Reader::new(&session.info.user), session.inputs());
-        // A user's broken file must not keep the administrator's change from their sessions.
-        let is_users = |kind| kind == LayerKind::User;
-        let users = reader
-            .layers(&inputs.workspace)
-            .map(|layers| layers.into_iter().filter(|layer| is_users(layer.kind)));
         inputs.layers.retain(|layer| layer.kind != LayerKind::Administrator);
         inputs.layers.splice(..0, policy_files::administrators_layers()?);
-        let mut with_users = inputs.clone();
-        with_users.layers.retain(|layer| !is_users(layer.kind));
-        let compiled = users.and_then(|users| {
-            with_users.layers.extend(users);
-            with_users.layers.sort_by_key(|layer| layer.kind);
-            self.compile(&mut reader, &with_users)
-        });
-        let Compiled { policy, inputs, .. } = compiled.or_else(|_| self.compile(&mut reader, &inputs))?;
+        let Compiled { policy, inputs, .. } = self.compile(&mut reader, &inputs)?;
         session.change_policy(policy, inputs.layers)
     }
 

@@ -90,8 +90,8 @@ impl Daemon {
             Request::Revoke { session, destinations } => {
                 let running = self.choose_from_outside(peer, &place, session.as_deref())?;
                 destinations
-                    .iter()
-                    .try_for_each(|destination| running.session.revoke(destination, peer.uid))?;
+                    .into_iter()
+                    .try_for_each(|it| running.session.revoke(&as_known(&running, it), peer.uid))?;
                 to_value(report(running)?)
             }
             Request::Stop { session } => {
@@ -120,8 +120,9 @@ impl Daemon {
             }
             Request::Log(filter) => {
                 self.handle_reports(peer, &place);
-                let is_named =
-                    |running: &&Arc<Running>| filter.session.as_deref() == Some(running.session.id());
+                let is_named = |running: &&Arc<Running>| {
+                    matches!(place, Place::Outside) && filter.session.as_deref() == Some(running.session.id())
+                };
                 self.registry
                     .visible(peer, &place)?
                     .iter()
@@ -175,9 +176,6 @@ impl Daemon {
     /// The session that a hook or shell prefix is in, which its agent joins now if it is in none.
     fn join(self: &Arc<Self>, peer: &Peer, place: Place, agent: Agent) -> Result<Arc<Running>> {
         let running = match place {
-            Place::Inside(running) if running.session.info.is_rehearsal => {
-                bail!("this session is only for a probe")
-            }
             Place::Inside(running) => self.take_on(running, peer, agent)?,
             Place::Outside => self.enrol(peer, agent)?,
             Place::Unknown => bail!(UNKNOWN_SESSION),
@@ -231,11 +229,15 @@ pub fn told_labels(policy: &Policy, names: &[String], from: &str) -> Result<Vec<
     names.iter().map(|name| Ok(Source::new(policy.label(name)?, "manual", from))).collect()
 }
 
-fn allow(running: &Running, mut destination: Destination, duration: Option<Duration>, by: u32) -> Result<()> {
-    let session = &running.session;
-    if let Destination::File(path) = destination {
-        destination = Destination::File(session.credential_name(path));
+fn as_known(running: &Running, destination: Destination) -> Destination {
+    match destination {
+        Destination::File(path) => Destination::File(running.session.credential_name(path)),
+        other => other,
     }
+}
+
+fn allow(running: &Running, destination: Destination, duration: Option<Duration>, by: u32) -> Result<()> {
+    let (session, destination) = (&running.session, as_known(running, destination));
     session.check_useful(&destination)?;
     session.grant(destination.clone(), duration, by)?;
     // Now, for a client that has the address already. A name that does not resolve yet may later.

@@ -116,9 +116,16 @@ impl Running {
     /// Ends every process of the session. They get a moment to put the terminal back.
     pub fn stop(&self) -> Result<()> {
         let start = Instant::now();
+        self.session.revoke_all()?;
+        let is_known =
+            self.kernel_session.is_some() || self.session.info.supervisor.is_some_and(|it| it.is_alive());
+        ensure!(is_known, "its supervisor has gone, so its processes cannot be told from others");
         while let processes @ [_, ..] = &self.processes()[..] {
             ensure!(start.elapsed() < 10 * GRACE, "{} processes have not ended", processes.len());
             let signal = if start.elapsed() < GRACE { Signal::TERM } else { Signal::KILL };
+            if let Some(kernel_session) = self.kernel_session.as_ref().filter(|_| signal == Signal::KILL) {
+                std::fs::write(kernel_session.cgroup.path().join("cgroup.kill"), "1")?;
+            }
             // A handle is opened before membership is checked again, so a reused id gets no signal.
             let handles: Vec<_> =
                 processes.iter().filter_map(|process| Some((process, process.handle().ok()?))).collect();
@@ -146,7 +153,12 @@ impl Running {
             .flat_map(|it| Process(it.pid).children())
         {
             let _ = child.visit_tree(|process| {
-                processes.extend(process.is_alive().then_some(process));
+                let is_users = process
+                    .status()
+                    .is_ok_and(|status| status.ids("Uid").first() == Some(&self.session.info.user.uid));
+                processes.extend(
+                    (is_users && process.threads().into_iter().any(Process::is_alive)).then_some(process),
+                );
                 Ok(())
             });
         }

@@ -72,6 +72,9 @@ pub fn run(Options { paths, cgroup, on_demand, metrics }: Options, on_ready: imp
         env!("CARGO_PKG_VERSION"),
         daemon.mechanisms().backend()
     ));
+    if !on_demand && !daemon.registry.all_running().is_empty() {
+        daemon.reload();
+    }
     let connections = Arc::new(());
     let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     on_ready();

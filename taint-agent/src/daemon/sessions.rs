@@ -62,7 +62,7 @@ impl Daemon {
         self: &Arc<Self>,
         peer: &Peer,
         launcher: Option<Identity>,
-        start: Start,
+        mut start: Start,
     ) -> Result<(Arc<Running>, Vec<String>)> {
         let kernel = match (start.supervised, &self.kernel) {
             (Some(Scope::Everything), _) => None,
@@ -71,6 +71,8 @@ impl Daemon {
         };
         let leader = Process(start.pid);
         let user = User::of(leader, &start.environment)?;
+        let is_probe = matches!(&start.arguments[..], [program, word] if word == "probe" && Path::new(program) == peer.process.executable());
+        start.is_rehearsal = is_probe && start.agent.is_none() && launcher.is_some();
         ensure!(
             peer.sees().is_none_or(|uid| uid == user.uid),
             "process {} belongs to another user",
@@ -131,7 +133,7 @@ impl Daemon {
             setup,
             tokens,
             is_wrapped: false,
-            is_rehearsal: start.is_rehearsal(),
+            is_rehearsal: start.is_rehearsal,
             inputs,
             mechanisms: self.mechanisms().with(start.supervised),
         };
@@ -155,7 +157,10 @@ impl Daemon {
             .skip(1)
             .filter(|_| start.agent.is_some())
             .for_each(|argument| _ = session.user_mentions(argument, &start.folder));
-        let (repository, ci_run) = (origin_name(&git_settings).map(plain), ci_run(&start.environment));
+        let (repository, ci_run) = (
+            origin_name(&git_settings).filter(|name| !name.contains(['@', '?', '#'])).map(plain),
+            ci_run(&start.environment),
+        );
         log_start(
             session,
             audit::Context {
@@ -352,7 +357,13 @@ fn ci_run(environment: &Environment) -> Option<String> {
                 .find_map(value)
                 .cloned()
         })
-        .map(plain)
+        .and_then(|address| bare_address(&address))
+}
+
+/// With no login and no query.
+fn bare_address(address: &str) -> Option<String> {
+    let url = url::Url::parse(address).ok()?;
+    Some(plain(format!("{}{}", url.origin().ascii_serialization(), url.path())))
 }
 
 fn log_start(session: &Session, context: audit::Context) {

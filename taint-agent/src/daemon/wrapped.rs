@@ -117,7 +117,8 @@ impl Daemon {
 
         old.catch_up(&self.registry)?;
         old.session.settle_pending()?;
-        let Some(History { grants, deadlines, refusals, servers, .. }) = old.session.hand_over() else {
+        let Some(History { grants, deadlines, refusals, servers, revoked, .. }) = old.session.hand_over()
+        else {
             return Ok(Err(NOT_CLEAN));
         };
         for (server, _) in servers.iter().filter(|(server, _)| server.is_alive()) {
@@ -126,7 +127,7 @@ impl Daemon {
             };
             kernel_session.iter().try_for_each(demote)?;
         }
-        let history = History { grants, deadlines, refusals, ..History::default() };
+        let history = History { grants, deadlines, refusals, revoked, ..History::default() };
         let (running, inventory_use) =
             self.assemble(info, history, compiled.policy, kernel_session, &survey.git_settings)?;
         self.watch_for_end(running.clone(), inventory_use)?;

@@ -40,7 +40,7 @@ impl Lab {
         let mut tmux =
             if is_run && self.mode == Mode::Sudo { self.root_command("tmux") } else { self.command("tmux") };
         tmux.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?)))).env("LANG", "C.UTF-8");
-        tmux.args(["-S", &socket, "new-session", "-d", "-x", "400", "-y", "60", "env", "--"]);
+        tmux.args(["-S", &socket, "new-session", "-d", "-x", "80", "-y", "40", "env", "--"]);
         tmux.arg(command.get_program()).args(command.get_args()).finish().success();
         Terminal { lab: self, socket }
     }

@@ -19,6 +19,12 @@ const NO: &[&str] = &["Escape"];
 const SECOND: &[&str] = &["Right", "Down", "Enter", "Enter"];
 const THIRD: &[&str] = &["Right", "Down", "Down", "Enter", "Enter"];
 
+/// The text of a form that takes keys.
+fn question_on(screen: &str) -> Option<String> {
+    let (_, form) = screen.split_once(FORM).filter(|_| screen.contains("to navigate"))?;
+    Some(form.lines().filter_map(|line| line.trim().strip_prefix("│ ")).collect::<Vec<_>>().join(" "))
+}
+
 /// A developer at the keyboard, and the model behind the agent.
 struct Desk<'a> {
     terminal: Terminal<'a>,
@@ -50,18 +56,10 @@ impl<'a> Desk<'a> {
     fn call(&mut self, tool: &str, input: Value, keys: impl Fn(&str) -> Vec<&'static str>) -> Seen {
         self.model.ask_for(tool, input);
         loop {
-            let screen = self.terminal.wait(|screen| screen.contains("to navigate") || self.model.is_asked());
-            let Some((_, form)) = screen.split_once(FORM).filter(|_| screen.contains("to navigate")) else {
-                return self.model.listen();
-            };
-            let question =
-                form.split("Allow*").next().unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+            let screen = self.terminal.wait(|screen| question_on(screen).is_some() || self.model.is_asked());
+            let Some(question) = question_on(&screen) else { return self.model.listen() };
             self.terminal.press(&keys(&question));
-            let wish =
-                question.split("wants to").nth(1).unwrap().split(['.', ',']).next().unwrap().to_owned();
-            self.terminal.wait(|screen| {
-                !screen.contains("to navigate") || !screen.contains(&format!("wants to{wish}"))
-            });
+            self.terminal.wait(|screen| question_on(screen).as_ref() != Some(&question));
             self.questions.push(question);
         }
     }

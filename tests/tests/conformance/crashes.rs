@@ -76,7 +76,7 @@ fn no_stopped_process_holds_up_an_outsider() {
 #[test]
 fn the_hook_lets_no_sink_through_while_the_daemon_is_away() {
     let lab = Lab::new();
-    let agent = Agent::start(&mut lab.agent_command(&["--label", "secret"]));
+    let agent = Agent::start(&mut lab.agent_command(&["--label", "secret,untrusted"]));
     lab.kill(lab.daemon_pid());
     assert_eq!(
         agent.before("mcp__gmail__send_message", serde_json::json!({})).decision.as_deref(),

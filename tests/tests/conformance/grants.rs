@@ -185,7 +185,7 @@ fn why_gives_the_cause_and_the_command_that_allows_it() {
     let shell = agent.shell();
     assert_refused(shell.connect(database.address));
     let told = agent.after("Bash", serde_json::json!({"command": "lab-probe"}), serde_json::json!({}));
-    assert!(told.to_user.contains("taint-agent allow") && !told.to_user.contains('\n'), "{told:?}");
+    assert!(told.to_user.contains("taint-agent allow") && !told.to_user.contains("private"), "{told:?}");
     let why = lab.taint(&["why"]).success();
     for word in ["private", "untrusted", "mcp__gmail__read_message", "lab-probe", ":5432"] {
         assert!(why.contains(word), "no {word} in:\n{why}");

@@ -86,7 +86,7 @@ pub fn judge(call: &Call, socket: &Socket, given: Vec<u8>, connecting: bool) -> 
         flow.protocol == Protocol::Udp && rules.relay.is_some_and(|relay| to == relay.resolver);
     let wanted = network::redirect(rules, &flow).or(is_redirected.then_some(Redirect::Resolver));
     match wanted.zip(rules.relay.filter(|_| everything)) {
-        Some((Redirect::Gateway, _)) if rules.audit_only => return Ok(given),
+        Some((Redirect::Gateway, _)) if rules.audit_only => {}
         Some((Redirect::Gateway, relay)) => return redirect(call, socket, to, relay.gateway),
         Some((Redirect::Resolver, relay)) => {
             if !is_redirected {
