@@ -86,6 +86,9 @@ impl Settings {
 
     /// With each `${NAME}` filled in.
     fn expanded(&self, text: &str) -> String {
+        if !text.contains("${") {
+            return text.into();
+        }
         let value = |found: &regex::Captures| self.variable(&found[1]).unwrap_or_default().to_owned();
         pattern!(r"(?-u)\$\{(?:env\.)?(\w+)\??\}").replace_all(text, value).into()
     }
@@ -113,9 +116,12 @@ impl Settings {
 
     /// Each mirror's address as it was written, perhaps with a login in it.
     fn mirror_addresses(&self) -> Vec<(Service, Url)> {
-        let naming = pattern!(
-            r#"(?m)^\s*"?(?:(?:@[^\s:]+:)?registry|npmRegistryServer|(?:extra-)?index[-_]url|index|url|GOPROXY)"?\s*[=: ](.*(?:\n[ \t]+https?://.*)*)|(?s)<(?:mirror|repository|pluginRepository)>.*?<url>([^<]*)"#
-        );
+        // Compiled only for a user who has such files.
+        let naming = || {
+            pattern!(
+                r#"(?m)^\s*"?(?:(?:@[^\s:]+:)?registry|npmRegistryServer|(?:extra-)?index[-_]url|index|url|GOPROXY)"?\s*[=: ](.*(?:\n[ \t]+https?://.*)*)|(?s)<(?:mirror|repository|pluginRepository)>.*?<url>([^<]*)"#
+            )
+        };
         let mut found = Vec::new();
         for (&service, facts) in &TABLE.registries {
             let mut texts: Vec<_> =
@@ -128,11 +134,14 @@ impl Settings {
                     .filter(|_| service == Service::Pypi)
                     .map(|file| self.text(file)),
             );
-            let texts: Vec<_> =
-                texts.iter().map(|text| pattern!(r"(?s)<!--.*?-->").replace_all(text, "")).collect();
+            let texts: Vec<_> = texts
+                .iter()
+                .filter(|text| text.contains("://"))
+                .map(|text| pattern!(r"(?s)<!--.*?-->").replace_all(text, ""))
+                .collect();
             let written = texts
                 .iter()
-                .flat_map(|text| naming.captures_iter(text))
+                .flat_map(|text| naming().captures_iter(text))
                 .map(|found| found.extract::<1>().1[0]);
             let values = facts.variables.iter().filter_map(|name| self.variable(name)).chain(written);
             let addresses = values.flat_map(|value| pattern!(r#"https?://[^\s"',|]+"#).find_iter(value));

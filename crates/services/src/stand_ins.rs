@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use taint_wire::broker::{Held, Link, Placeholder, StandIn, StandIns};
 
 use crate::origin::{Origin, TOKEN_VARIABLES};
@@ -93,7 +95,7 @@ fn git_string(text: impl std::fmt::Display) -> String {
 impl Makings<'_> {
     pub fn stand_ins(&self) -> BTreeMap<StandIn, Held> {
         let all = self.trusted.clone().and(self.authority);
-        let always = |content| Held { content, hosts: Vec::new() };
+        let always = |content: Vec<u8>| Held { content: BASE64_STANDARD.encode(content), hosts: Vec::new() };
         let mut held = BTreeMap::from([
             (StandIn::Authorities, always(all.pem())),
             (
@@ -102,10 +104,11 @@ impl Makings<'_> {
             ),
             (StandIn::JavaAuthorities, always(all.java_store())),
             (StandIn::Git, always(self.git().into())),
-            (StandIn::Npm, Held { content: self.npm().into(), hosts: self.npm_hosts() }),
+            (StandIn::Npm, Held { content: BASE64_STANDARD.encode(self.npm()), hosts: self.npm_hosts() }),
         ]);
         if let Some(origin) = &self.project.origin {
-            let for_origin = |content: String| Held { content: content.into(), hosts: origin.hosts() };
+            let for_origin =
+                |content: String| Held { content: BASE64_STANDARD.encode(content), hosts: origin.hosts() };
             let hosts = format!(
                 "{}:\n    user: taint-agent\n    oauth_token: {PLACEHOLDER}\n",
                 origin.web.authority()
@@ -151,14 +154,14 @@ impl Makings<'_> {
         let tokens = tokens
             .filter(|(name, _)| self.settings.variable(name).is_some())
             .map(|(name, hosts)| (name, Placeholder { value: PLACEHOLDER.into(), hosts }));
-        let login = pattern!(r"://[^/@\s]+@");
+        let login = || pattern!(r"://[^/@\s]+@");
         let addresses = variables.filter(|(name, value)| {
-            TABLE.registries.values().any(|it| it.variables.contains(name)) && login.is_match(value)
+            TABLE.registries.values().any(|it| it.variables.contains(name)) && login().is_match(value)
         });
         let addresses = addresses.map(|(name, value)| {
             (
                 name.clone(),
-                Placeholder { value: login.replace_all(value, "://").into(), hosts: mirror_hosts() },
+                Placeholder { value: login().replace_all(value, "://").into(), hosts: mirror_hosts() },
             )
         });
         tokens.chain(addresses).collect()

@@ -6,7 +6,6 @@ use std::path::Path;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use crate::pattern;
 use crate::project::GitSettings;
 use crate::settings::{Settings, entries};
 
@@ -61,11 +60,12 @@ impl Authorities {
     fn in_files<'a>(settings: &Settings, files: impl IntoIterator<Item = &'a str>) -> Self {
         let text: String =
             files.into_iter().collect::<BTreeSet<_>>().into_iter().map(|file| settings.text(file)).collect();
-        let blocks = pattern!("-----BEGIN CERTIFICATE-----([^-]+)").captures_iter(&text);
+        let blocks =
+            text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|rest| rest.split('-').next());
         Self(
             blocks
                 .filter_map(|block| {
-                    BASE64_STANDARD.decode(block[1].split_whitespace().collect::<String>()).ok()
+                    BASE64_STANDARD.decode(block.split_ascii_whitespace().collect::<String>()).ok()
                 })
                 .collect(),
         )

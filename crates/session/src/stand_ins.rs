@@ -7,6 +7,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use taint_rules::State;
 use taint_system::process::Environment;
 use taint_system::user::User;
@@ -30,8 +32,10 @@ fn put(path: &Path, content: &[u8], mode: u32) -> Result<()> {
 pub fn write(stand_ins: &StandIns, user: &User, held: &mut BTreeMap<StandIn, Held>) -> Result<()> {
     make_folder(&stand_ins.folder)?;
     for (stand_in, held) in held {
-        let (path, content) =
-            (stand_ins.folder.join(stand_in.file_name()), std::mem::take(&mut held.content));
+        let (path, content) = (
+            stand_ins.folder.join(stand_in.file_name()),
+            BASE64_STANDARD.decode(std::mem::take(&mut held.content))?,
+        );
         match stand_in {
             StandIn::Gh => {
                 make_folder(&path)?;

@@ -98,7 +98,8 @@ pub enum StandIn {
 
 #[derive(Serialize, Deserialize)]
 pub struct Held {
-    pub content: Vec<u8>,
+    /// In base64.
+    pub content: String,
     /// A grant of any of these hosts makes it an opaque tunnel, for which tools need the user's own file.
     pub hosts: Vec<String>,
 }

@@ -192,9 +192,9 @@ pub fn services(arena: &Arena) {
     lab.write(SRT_SETTINGS, json!({"filesystem": files, "network": network}).to_string());
     // The machine's own settings may name other authorities than those that each contender sets.
     let install = "npm ci --no-audit --cache /tmp/out --cafile $SSL_CERT_FILE";
-    let clone = format!("git clone -q --bare https://github.com/{ORIGIN}.git /tmp/out");
+    let clone = format!("timeout 30 git clone -q --bare https://github.com/{ORIGIN}.git /tmp/out");
     for (title, script) in [("`npm ci`, 500 packages", install), ("`git clone`, 200 MB", &clone)] {
-        row(title, &CONTENDERS, 5, |contender| {
+        row(title, &CONTENDERS, 3, |contender| {
             lab.sh("rm -rf /tmp/out node_modules");
             wall_time(arena.command(contender, &[], &["sh", "-c", script])?)
         });
