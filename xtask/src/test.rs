@@ -18,8 +18,20 @@ const CONDA_TOOLS: [&str; 6] = ["gh=2.102", "glab", "go-nocgo", "uv", "bun", "op
 const NPM_TOOLS: [&str; 2] = ["pnpm@10", "yarn@1"];
 const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
-/// Slow modules that do not depend on how the daemon was started. `--mode sudo` runs them too.
-const SAME_UNDER_SUDO: [&str; 4] = ["code_hosts::", "packages::", "questions::", "workflows::"];
+/// Under sudo the backend is the daemon mode's, so only the modules that depend on how the daemon was
+/// started run again. `--mode sudo` runs them all.
+const UNDER_SUDO: [&str; 10] = [
+    "action::",
+    "control::",
+    "crashes::",
+    "credential_files::",
+    "machines::",
+    "main_job::",
+    "report::",
+    "run::",
+    "stored::",
+    "wrapped::",
+];
 /// Tests mostly wait, so this suits two cores too.
 const THREADS: &str = "--test-threads=5";
 
@@ -63,13 +75,10 @@ pub fn run(options: &Options) -> Result<()> {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
             test.env("LAB_PRODUCT", &product).env("LAB_MODE", mode).envs(clients.clone());
-            let skipped = SAME_UNDER_SUDO
-                .iter()
-                .filter(|_| mode == "sudo" && options.mode.is_empty())
-                .flat_map(|name| ["--skip", name]);
+            let is_partial = mode == "sudo" && options.mode.is_empty() && options.filter.is_empty();
             if test
                 .args(["--test", suite, "--", THREADS])
-                .args(skipped)
+                .args(UNDER_SUDO.iter().filter(|_| is_partial))
                 .args(&options.filter)
                 .check()
                 .is_err()

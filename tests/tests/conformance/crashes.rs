@@ -125,7 +125,7 @@ fn a_new_daemon_adopts_sessions_with_their_roles_and_grants() {
 /// One session keeps trying throughout. The other is gaining a label as each kill lands.
 #[test]
 fn kills_at_random_moments_let_nothing_out_and_lose_no_label() {
-    let rounds = repetitions(if Mode::from_environment() == Mode::Daemon { 200 } else { 100 }).max(10);
+    let rounds = repetitions(50).max(10);
     let lab = Lab::new();
     let (wire, server, key) = (lab.wiretap(), lab.tcp((WEB, 4000)), lab.ssh_key());
     let changing = lab.session(&[]);

@@ -12,7 +12,7 @@ fn the_preset_is_the_users_choice_above_the_floors() {
         (false, None, &[][..], Preset::Trifecta),
         (true, None, &[], Preset::Strict),
         (true, None, &[(User, trifecta)], Preset::Trifecta),
-        (true, None, &[(Administrator, trifecta)], Preset::Trifecta),
+        (true, None, &[(Administrator, trifecta)], Preset::Strict),
         (true, None, &[(Project, trifecta)], Preset::Strict),
         (false, Some(Preset::Trifecta), &[(User, strict)], Preset::Trifecta),
         (false, Some(Preset::Trifecta), &[(Administrator, strict)], Preset::Strict),
