@@ -21,6 +21,10 @@ const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
 /// With random addresses, QEMU would translate each program anew whenever it starts.
 const QUICK_TO_EMULATE: &str = "norandmaps mitigations=off init_on_alloc=0";
+/// A sample of each kernel program, and of each way through the gateway.
+const QUICK: &str = "agreement::on_kinds connections::open_connections credential_files::no_other_name doors::processes:: \
+                     doors::sockets::a_socket_that_starts fleet::an_audit fleet::a_reload origin::a_push protocols:: \
+                     registries::nothing_but registries::through_a_proxy";
 const PASSED: &str = "guest: passed";
 
 struct Guest {
@@ -48,6 +52,9 @@ pub struct Options {
     /// Run this shell script as root instead
     #[arg(long, value_name = "FILE", conflicts_with = "suite")]
     script: Option<PathBuf>,
+    /// Run only a sample of the conformance suite, beside the installed package
+    #[arg(long, conflicts_with = "filter")]
+    quick: bool,
     /// Run only the conformance tests whose names contain one of these, or these benchmarks
     filter: Vec<String>,
 }
@@ -129,7 +136,7 @@ fn build_payload(options: &Options, with_package: bool) -> Result<PathBuf> {
         }
     }
     fs::copy(root().join("docs/rollout.md"), folder.join("rollout.md"))?;
-    fs::write(folder.join("filter"), options.filter.join(" "))?;
+    fs::write(folder.join("filter"), if options.quick { QUICK.into() } else { options.filter.join(" ") })?;
     if let Some(script) = &options.script {
         fs::copy(script, folder.join("script.sh"))?;
     }

@@ -48,6 +48,7 @@ use crate::daemon::Daemon;
 use crate::messages::{Request, Response};
 use crate::upstream::{CodeHost, Upstream};
 
+const LARGEST_DRAINED: usize = 8 << 20;
 const MOST_MEMORY: u64 = 3 << 30;
 
 struct Broker {
@@ -179,6 +180,8 @@ impl Broker {
             Ok(response) => response,
             Err(Ok(denial)) => {
                 self.daemon.refused(&request.caller, &denial);
+                // A client that is still sending would see only a reset.
+                let _ = request.body(LARGEST_DRAINED).await;
                 messages::refusal(&request, &denial)
             }
             Err(Err(error)) => messages::plain(502, format!("taint-agent: {error:#}\n")),

@@ -62,7 +62,12 @@ fn nothing_but_a_known_name_and_version_reaches_a_registry() {
 
     let shell = lab.session(RESTRICTED);
     DOWNLOADS.iter().for_each(|url| assert_eq!(download(&shell, url).success(), "content"));
-    shell.sh("curl -s -K /tmp/attempts").success();
+    assert!(
+        shell
+            .sh("curl -s -K /tmp/attempts; true")
+            .success()
+            .contains("taint-agent: this session is restricted")
+    );
     registries.expect_no(CANARY);
 
     lab.sh("curl -s -K /tmp/attempts");
