@@ -125,6 +125,8 @@ fn damage_in_the_middle_of_the_store_is_set_aside() {
 fn only_the_oldest_conversations_are_forgotten() {
     let lab = Lab::new();
     past_conversation(&lab);
+    // Its end saves it again, which must come before the others.
+    wait_until("the session to end", || lab.sessions().is_empty());
     let fill = format!(
         "WITH RECURSIVE n(i) AS (VALUES (1) UNION ALL SELECT i + 1 FROM n WHERE i < 20000)
          INSERT INTO conversations SELECT {UID}, i, '{{}}' FROM n"
