@@ -10,7 +10,7 @@ use serde::Serialize;
 use taint_enforce::probe::Attempt;
 use taint_system::paths::SYSTEM_SOCKET;
 use taint_wire::backend::{Backend, Mechanism};
-use taint_wire::client::Client;
+use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::{Description, Health, Request};
 use taint_wire::session::Report;
 
@@ -65,8 +65,11 @@ pub fn run(options: &Options, socket: Option<&Path>) -> Result<ExitCode> {
 }
 
 pub fn metrics(socket: Option<&Path>) -> Result<()> {
-    let health =
-        Client::connect(socket).ok().map(|mut client| client.call::<Health>(&Request::Health)).transpose()?;
+    let health = match Client::connect(socket).and_then(|mut client| client.call::<Health>(&Request::Health))
+    {
+        Err(error) if error.is::<Refused>() => return Err(error),
+        health => health.ok(),
+    };
     say(health
         .map_or_else(|| metrics::flag("up", metrics::UP_HELP, false), |health| health.metrics)
         .trim_end())

@@ -54,7 +54,7 @@ fn doctor_and_metrics_notice_each_missing_part_and_leave_no_record() {
     lab.write(DROP_IN, "alow = 1");
     fails_for("50-team.toml", "policy_valid 0");
     kill(lab.daemon_pid(), Signal::SIGTERM).unwrap();
-    wait_until("the daemon to stop", || has_metric("up 0"));
+    wait_until("the daemon to stop", || !std::path::Path::new(&lab.socket()).exists());
     fails_for("not running", "up 0");
 }
 

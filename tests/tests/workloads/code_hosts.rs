@@ -3,7 +3,7 @@
 use taint_lab::code_host::{FOREIGN, ISSUE_TEXT, LOG_TEXT, ORIGIN, TOKEN};
 use taint_lab::*;
 
-use crate::RESTRICTED;
+use crate::{RESTRICTED, assert_only_telemetry_was_refused};
 
 const WITH_GRANTS: &[&str] = &[
     "--label",
@@ -43,7 +43,7 @@ fn assert_gh_works(host: &str) {
         let shown = shell.sh(&format!("gh {read}")).success();
         assert!(shown.contains(text) && shown == lab.sh(&format!("gh {read}")), "gh {read}: {shown}");
     }
-    assert_eq!(lab.status()["refusals"], serde_json::json!([]));
+    assert_only_telemetry_was_refused(&lab);
     let shown = shell.sh("gh auth token && gh api 'repos/{owner}/{repo}'").success();
     assert!(shown.contains(ORIGIN) && !shown.contains(TOKEN) && !shown.contains("for-cloning"), "{shown}");
 

@@ -24,3 +24,10 @@ fn lived_in() -> Lab {
     lab.write("~/.git-credentials", format!("https://lab:{token}@git.lab.test\n"));
     lab
 }
+
+/// `gh` sends it for a sample of its runs.
+#[track_caller]
+fn assert_only_telemetry_was_refused(lab: &Lab) {
+    let refusals = lab.status()["refusals"].take();
+    assert!(refusals.as_array().unwrap().iter().all(|refusal| refusal["rule"] == "background"), "{refusals}");
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use taint_lab::registries::{MIRROR, MIRROR_TOKEN};
 use taint_lab::*;
 
-use crate::RESTRICTED;
+use crate::{RESTRICTED, assert_only_telemetry_was_refused};
 
 const PACKAGE_JSON: &str =
     r#"{"name": "app", "version": "1.0.0", "dependencies": {"app-lib": "^1.0.0", "@acme/scoped": "1"}}"#;
@@ -25,7 +25,7 @@ fn assert_installs(lab: &Lab, registries: &Listener, install: &str, add: &str, n
     let shell = lab.session(RESTRICTED);
     shell.sh(install).success();
     registries.expect("leaf");
-    assert_eq!(lab.status()["refusals"], serde_json::json!([]));
+    assert_only_telemetry_was_refused(lab);
     let refused = shell.sh(add);
     let shown =
         format!("{}{}", refused.stdout, refused.stderr).split_whitespace().collect::<Vec<_>>().join(" ");
