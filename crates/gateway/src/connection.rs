@@ -23,8 +23,8 @@ use crate::{Caller, Identify, http, proxy, resolve, tls};
 const WEB_PORTS: [u16; 2] = [80, 443];
 /// After this, a silent client is taken to be waiting for the server's greeting.
 const GREETING_PAUSE: Duration = Duration::from_millis(100);
-/// Long enough for the person's answers.
-const LONGEST_BEGINNING: Duration = Duration::from_secs(600);
+/// For a client to say what it wants, and for a server to answer. A wait for the person does not count.
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const BUFFER_BYTES: usize = 128 << 10;
 const MOST_CONNECTIONS_A_SESSION: usize = 1024;
 
@@ -78,7 +78,7 @@ async fn relay(caller: &Caller, client: &mut TcpStream) -> Result<()> {
     client.set_nodelay(true)?;
     let (reader, mut to_client) = client.split();
     let mut from_client = BufReader::with_capacity(BUFFER_BYTES, reader);
-    let begun = timeout(LONGEST_BEGINNING, begin(caller, &mut from_client, &mut to_client)).await??;
+    let begun = begin(caller, &mut from_client, &mut to_client).await?;
     let Some(Begun { caller, opening, host, mut server }) = begun else { return Ok(()) };
     let caller = &caller;
     server.set_nodelay(true)?;
@@ -164,7 +164,7 @@ async fn begin(
     };
 
     let Some(head) =
-        http::read_any_head(client).await.ok().flatten().filter(|head| head.form != Form::Direct)
+        timeout(LONGEST_SILENCE, http::read_any_head(client)).await?.ok().flatten().filter(|head| head.form != Form::Direct)
     else {
         return refuse_nameless(&caller).await;
     };
@@ -186,11 +186,7 @@ async fn begin(
         Some(opening) => check_opening(&caller, opening).await?,
         None => {}
     }
-    let server = if is_tunnel {
-        proxy::open_tunnel(proxy, &asked.host, asked.port).await?
-    } else {
-        proxy::connect(proxy).await?
-    };
+    let server = if is_tunnel { timeout(LONGEST_SILENCE, proxy::open_tunnel(proxy, &asked.host, asked.port)).await?? } else { timeout(LONGEST_SILENCE, proxy::connect(proxy)).await?? };
     Ok(Some(Begun { caller, opening, host: asked.host, server }))
 }
 
@@ -213,7 +209,7 @@ async fn await_opening(caller: &Caller, client: &mut Client<'_>, is_front: bool)
     if !speaks_first && timeout(GREETING_PAUSE, client.fill_buf()).await.is_err() {
         return Ok(None);
     }
-    read_opening(caller, client, is_front).await.map(Some)
+    timeout(LONGEST_SILENCE, read_opening(caller, client, is_front)).await?.map(Some)
 }
 
 async fn check_opening(caller: &Caller, opening: &Opening) -> Result<()> {

@@ -143,10 +143,7 @@ impl Session {
             live.take_in(source);
         }
         // The label holds before the project is read, and the routes to its services are added after that.
-        let enforced = self.enforce(live).and_then(|()| {
-            self.start_services(live);
-            self.enforce(live)
-        });
+        let enforced = self.enforce(live).and_then(|()| if self.start_services(live) { self.enforce(live) } else { Ok(()) });
         let enforced = enforced.context("the label could not be enforced");
         let added = live.history.sources[held_before..].to_vec();
         let must_store = !added.is_empty() || live.unsaved;

@@ -71,9 +71,7 @@ impl News {
         };
         let refused = attempts(false).map(|attempts| format!("Refused: {attempts}."));
         let advice = match state {
-            _ if can_retry && refused.is_none() => {
-                "It was refused before the answer, so run the command again."
-            }
+ _ if can_retry && refused.is_none() => "",
             State::Restricted => {
                 "Outbound connections and credential files are closed; local work goes on, and so do downloads of the project's packages and reads of origin. Do not try another route: if the task needs one, tell the user."
             }
@@ -89,7 +87,8 @@ impl News {
             refused.clone(),
             attempts(true)
                 .map(|attempts| format!("Refused, because bulk reads skip credentials: {attempts}.")),
-            Some(advice.into()),
+            can_retry.then(|| "What is now allowed was refused before the answer, so run the command again.".into()),
+Some(advice.to_owned()).filter(|advice| !advice.is_empty()),
         ];
         let grantable = refusals
             .iter()

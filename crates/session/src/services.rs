@@ -60,15 +60,15 @@ impl Session {
     }
 
     /// Has a broker running if the session is labelled. Without one, it only lacks the services.
-    pub(crate) fn start_services(&self, live: &mut Live) {
-        if live.history.sources.is_empty() || live.services.is_off || live.services.broker.is_some() {
-            return;
-        }
+/// Returns whether one was due.
+pub(crate) fn start_services(&self, live: &mut Live) -> bool {
+if live.history.sources.is_empty() || live.services.is_off || live.services.broker.is_some() { return false; }
         if let Err(error) = self.start_broker(live) {
             live.services.is_off = true;
             live.warnings.push(format!("registries and origin are closed to this session: {error:#}"));
             tracing::error!("session {}: no services: {error:#}", self.id());
         }
+true
     }
 
     fn start_broker(&self, live: &mut Live) -> Result<()> {

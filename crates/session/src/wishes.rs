@@ -87,11 +87,15 @@ impl Session {
         match &refusal.target {
             Target::Host { name, .. } => taint_services::is_background(name) || is_agents(),
             Target::Address { .. } | Target::Service { .. } | Target::Socket { .. } => is_agents(),
+ // The agent updates its plugins with these, and they may have ended by now.
+ Target::Write { path } => self.info.agent.is_some() && self.is_agents_state(path) && AGENTS_HELPERS.contains(&refusal.program.as_str()),
             _ => false,
         }
     }
 
-    /// A resolver, a proxy and the model's host each lead on to anywhere.
+    fn is_agents_state(&self, path: &Path) -> bool { self.info.doors.agent_state.iter().any(|state| path.starts_with(state)) }
+
+/// A resolver, a proxy and the model's host each lead on to anywhere.
     pub(crate) fn is_never_offered(&self, live: &Live, target: &Target) -> bool {
         let (host, port) = match target {
             Target::Host { name, port } => (name.clone(), *port),
