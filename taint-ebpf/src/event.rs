@@ -27,6 +27,8 @@ pub mod kind {
     pub const NAME: u32 = 9;
     /// The same: may this file become a repository's settings?
     pub const SETTINGS: u32 = 10;
+    /// [`super::Text`]: a tool is reaching the outside, and has these arguments.
+    pub const FETCHING: u32 = 11;
 }
 
 pub mod action {

@@ -28,6 +28,7 @@ impl Session {
 
     /// `ROUTES` holds credential services, and using one is refused.
     pub const SERVICES_REFUSED: u32 = 1 << 5;
+    pub const REPORTS_FETCHES: u32 = 1 << 6;
 
     #[inline(always)]
     pub const fn state(&self) -> State {

@@ -49,6 +49,10 @@ pub struct Setup {
     pub login: Vec<PathBuf>,
     /// What configures it in this launch, beyond the paths in `doors.toml`.
     pub settings: Vec<PathBuf>,
+    /// Where it works besides its workspace: the folders that it was given, and its memory.
+    pub folders: Vec<PathBuf>,
+    /// Each has a folder for each conversation, by its id.
+    pub conversation_folders: Vec<PathBuf>,
     /// What its own sandbox makes for each command if it is missing, and then removes.
     pub mount_points: Vec<PathBuf>,
     /// Variables that its settings add for its commands. They may be tokens, so they are never stored.
@@ -124,6 +128,11 @@ impl Server {
             files,
             is_helper: false,
         }
+    }
+
+    pub fn is_same_command(&self, other: &Self) -> bool {
+        (&self.name, &self.command, &self.argument_digest)
+            == (&other.name, &other.command, &other.argument_digest)
     }
 
     pub fn is_started_by(&self, arguments: &[String]) -> bool {

@@ -118,6 +118,7 @@ impl Broker {
         match self.permit(host, request, judge).await? {
             Ok(commands) => {
                 self.daemon.used(&request.caller, &Act::Push, body.len())?;
+                self.daemon.ask::<()>(&Query::Pushed(push.tips()))?;
                 Ok(self
                     .exchange(host, PUSH, vec![commands.into(), body.slice_ref(push.pack)])
                     .await?

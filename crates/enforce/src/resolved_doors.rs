@@ -2,6 +2,7 @@
 //! path is protected too. The backends and the hook all judge writes by this.
 
 use std::collections::{HashMap, VecDeque};
+use std::fs::DirEntry;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -38,12 +39,37 @@ impl ResolvedDoors {
         doors
             .mount_points
             .retain(|path| path.symlink_metadata().map_or(true, |it| it.is_dir() || it.len() == 0));
+        doors.granted.clone_from(&enforcement.rules.open_paths);
+        for list in [
+            &mut doors.launchers,
+            &mut doors.writable,
+            &mut doors.agent_folders,
+            &mut doors.homes,
+            &mut doors.granted,
+            granted,
+            control,
+        ] {
+            add_other_names(list, &mounts);
+        }
+        for home in doors.homes.clone().iter().filter(|_| state >= State::Guarded) {
+            let is_kept = |entry: &DirEntry| {
+                entry.file_name().as_encoded_bytes().starts_with(b".")
+                    || entry.file_type().is_ok_and(|kind| kind.is_dir())
+            };
+            let entries = home.read_dir().into_iter().flatten().flatten().filter(is_kept);
+            entries.for_each(|entry| doors.close_in_home(entry.path()));
+        }
         let mut searches = Vec::new();
         if state >= State::Guarded {
             // A hook is often a link to a script in the workspace.
             let hooks = search(&given.repository.join("hooks"), hard_links);
             doors.protected.extend(hooks);
-            searches.extend([&mut doors.protected, &mut doors.agent_state, &mut doors.server_files]);
+            searches.extend([
+                &mut doors.sealed,
+                &mut doors.protected,
+                &mut doors.agent_state,
+                &mut doors.server_files,
+            ]);
         }
         if state == State::Restricted {
             searches.push(&mut doors.publish);
@@ -53,9 +79,7 @@ impl ResolvedDoors {
             list.extend(targets);
             add_other_names(list, &mounts);
         }
-        for list in [&mut doors.launchers, &mut doors.writable, granted, control] {
-            add_other_names(list, &mounts);
-        }
+
         let sockets: Vec<_> =
             doors.key_agent_prefixes.iter().filter_map(|it| it.canonicalize().ok()).collect();
         doors.key_agent_prefixes.extend(sockets);
@@ -65,6 +89,10 @@ impl ResolvedDoors {
     /// Every path that [`Self::judge`] tells from its surroundings, but for the parts of a repository.
     pub fn landmarks(&self) -> impl Iterator<Item = &PathBuf> {
         let Doors {
+            sealed,
+            agent_folders,
+            homes,
+            granted,
             protected,
             agent_state,
             server_files,
@@ -78,6 +106,10 @@ impl ResolvedDoors {
             key_agent_prefixes,
         } = &self.doors;
         let lists = [
+            sealed,
+            agent_folders,
+            homes,
+            granted,
             protected,
             agent_state,
             server_files,

@@ -163,8 +163,11 @@ async fn begin(
         return Ok(Some(Begun { caller, opening, host, server }));
     };
 
-    let Some(head) =
-        timeout(LONGEST_SILENCE, http::read_any_head(client)).await?.ok().flatten().filter(|head| head.form != Form::Direct)
+    let Some(head) = timeout(LONGEST_SILENCE, http::read_any_head(client))
+        .await?
+        .ok()
+        .flatten()
+        .filter(|head| head.form != Form::Direct)
     else {
         return refuse_nameless(&caller).await;
     };
@@ -186,7 +189,11 @@ async fn begin(
         Some(opening) => check_opening(&caller, opening).await?,
         None => {}
     }
-    let server = if is_tunnel { timeout(LONGEST_SILENCE, proxy::open_tunnel(proxy, &asked.host, asked.port)).await?? } else { timeout(LONGEST_SILENCE, proxy::connect(proxy)).await?? };
+    let server = if is_tunnel {
+        timeout(LONGEST_SILENCE, proxy::open_tunnel(proxy, &asked.host, asked.port)).await??
+    } else {
+        timeout(LONGEST_SILENCE, proxy::connect(proxy)).await??
+    };
     Ok(Some(Begun { caller, opening, host: asked.host, server }))
 }
 

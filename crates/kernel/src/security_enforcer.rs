@@ -85,7 +85,7 @@ impl SecurityEnforcer {
     fn write(&self, resolved: &ResolvedDoors, state: State) -> Result<()> {
         let mounts = Mount::own()?;
         let tree = door_tree::compile(self.kernel_session.id, resolved, &mounts);
-        self.kernel_session.kernel.tables.lock().doors.add_steps(tree)?;
+        self.kernel_session.kernel.tables.lock().doors.set_steps(self.kernel_session.id, tree)?;
         let is_closed =
             |path| resolved.judge(state, Role::Tool, path, None, Change::Write) != DoorVerdict::Open;
         let mut links = resolved.hard_links.iter().filter(|(_, path)| is_closed(path));
@@ -96,8 +96,7 @@ impl SecurityEnforcer {
 /// It must come before the session's other kernel enforcer, whose flags put these tables to use.
 impl Enforcer for SecurityEnforcer {
     fn apply(&self, rules: &Rules, _narrowed: bool) -> Result<()> {
-        let wanted =
-            Rules { state: rules.state, open_sockets: rules.open_sockets.clone(), ..Rules::default() };
+        let wanted = rules.for_doors();
         let mut resolved = self.resolved.lock();
         if rules.state == State::Clean {
             *resolved = None;

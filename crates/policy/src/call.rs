@@ -20,6 +20,8 @@ pub enum Timing {
     Success,
     /// The call ran and failed. Its text still reaches the model.
     Failure,
+    /// Every moment at once: for a call that nobody watches, or for a program that reaches the outside.
+    Any,
 }
 
 pub(crate) const READ_RESOURCE: &str = "ReadMcpResourceTool";

@@ -27,6 +27,8 @@ pub enum Destination {
     },
     Unix(PathBuf),
     File(PathBuf),
+    /// A file, or a folder with all below it.
+    Write(PathBuf),
     Listen(u16),
     Service(Act),
     /// The calls of one tool that a preset asks about: `NAME`, or `NAME/HOST` for those with an address.
@@ -71,7 +73,7 @@ impl FromStr for HostPattern {
             }
             _ => Err(PolicyError::new(format!(
                 "`{text:.80}` is not a destination: use HOST[:PORT], *.DOMAIN, an address or \
-                 CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME, origin:ACT or tool:NAME"
+                 CIDR, unix:PATH, file:PATH, write:PATH, listen:PORT, package:NAME, origin:ACT or tool:NAME"
             ))),
         }
     }
@@ -129,7 +131,9 @@ impl Destination {
             (Self::Development { path, secrets }, Self::Development { path: file, secrets: held }) => {
                 path == file && held.is_subset(secrets)
             }
-            (Self::File(folder), Self::File(path)) => path.starts_with(folder),
+            (Self::File(folder), Self::File(path)) | (Self::Write(folder), Self::Write(path)) => {
+                path.starts_with(folder)
+            }
             (Self::Service(Act::AnyPackage), Self::Service(Act::Package(_))) => true,
             _ => self == other,
         }
@@ -140,6 +144,7 @@ impl Destination {
             // An abstract socket's name is no path.
             Self::Unix(path) if !path.to_string_lossy().starts_with('@') => Self::Unix(places.resolve(path)),
             Self::File(path) => Self::File(places.resolve(path)),
+            Self::Write(path) => Self::Write(places.resolve(path)),
             other => other.clone(),
         }
     }
@@ -159,6 +164,7 @@ impl FromStr for Destination {
         match text.split_once(':') {
             Some(("unix", rest)) => return path(rest).map(Self::Unix),
             Some(("file", rest)) => return path(rest).map(Self::File),
+            Some(("write", rest)) => return path(rest).map(Self::Write),
             Some(("tool", name))
                 if name.starts_with(char::is_alphabetic)
                     && name.bytes().all(|byte| byte.is_ascii_graphic()) =>
@@ -202,7 +208,7 @@ fn port(text: &str) -> Result<u16, PolicyError> {
 
 fn path(text: &str) -> Result<PathBuf, PolicyError> {
     match text.strip_prefix("//").unwrap_or(text) {
-        "" => Err(PolicyError::new("a path must follow `unix:` or `file:`")),
+        "" => Err(PolicyError::new("a path must follow `unix:`, `file:` or `write:`")),
         path => Ok(path.into()),
     }
 }
@@ -222,6 +228,7 @@ impl fmt::Display for Destination {
         let (host, port) = match self {
             Self::Unix(path) => return write!(f, "unix:{}", path.display()),
             Self::File(path) => return write!(f, "file:{}", path.display()),
+            Self::Write(path) => return write!(f, "write:{}", path.display()),
             Self::Listen(port) => return write!(f, "listen:{port}"),
             Self::Service(act) => return act.fmt(f),
             Self::Tool(name) => return write!(f, "tool:{name}"),

@@ -6,6 +6,7 @@ mod git;
 #[cfg(test)]
 mod tests;
 
+use crate::inputs::tidy;
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -18,8 +19,13 @@ use taint_rules::{Role, State};
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
+    sealed: Vec<String>,
     protected: Vec<String>,
     agent_state: Vec<String>,
+    agent_folders: Vec<String>,
+    project_in_home: Vec<String>,
+    writable_by: Vec<String>,
+    protected_by: Vec<String>,
     system: Vec<String>,
     writable: Vec<String>,
     launchers: Vec<String>,
@@ -44,15 +50,27 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
 /// One session's doors. Each path is absolute, and stands for a file or a whole tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Doors {
+    /// The protected paths that no grant opens.
+    #[serde(default)]
+    pub sealed: Vec<PathBuf>,
     /// Closed from guarded on.
     pub protected: Vec<PathBuf>,
     /// Closed from guarded on, except to the agent itself.
     pub agent_state: Vec<PathBuf>,
     /// What the MCP servers' configuration names. Closed from guarded on, except to the servers.
     pub server_files: Vec<PathBuf>,
-    /// Closed from guarded on, unless a longer path in `writable` matches. Empty unless the user is root.
+    /// Closed from guarded on, unless a longer path in `writable` matches. The root folder is one.
     pub system: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// Writable too for the agent.
+    #[serde(default)]
+    pub agent_folders: Vec<PathBuf>,
+    /// The home, by each of its names. Servers keep their state anywhere in it, and the agent makes files at its top.
+    #[serde(default)]
+    pub homes: Vec<PathBuf>,
+    /// Writable, and open also where a door lies at or above them.
+    #[serde(skip)]
+    pub granted: Vec<PathBuf>,
     /// May be made as an empty folder or file, and removed again. What is inside stays as closed as it was.
     #[serde(default)]
     pub mount_points: Vec<PathBuf>,
@@ -105,12 +123,20 @@ impl Doors {
             }
         };
         let all = |entries: &[String]| entries.iter().map(place).collect::<Vec<_>>();
+        let (sealed, mut writable) = ([&all(&TABLE.sealed), protected].concat(), all(&TABLE.writable));
+        if home.starts_with(workspace) {
+            writable.extend(all(&TABLE.project_in_home).into_iter().chain([home.into()]));
+        }
         Self {
-            protected: [&all(&TABLE.protected), protected].concat(),
+            protected: [all(&TABLE.protected), sealed.clone()].concat(),
+            sealed,
             agent_state: all(&TABLE.agent_state),
             server_files: Vec::new(),
-            system: all(if uid == 0 { &TABLE.system } else { &[] }),
-            writable: all(&TABLE.writable),
+            system: all(&TABLE.system),
+            writable,
+            agent_folders: all(&TABLE.agent_folders),
+            homes: vec![home.into()],
+            granted: Vec::new(),
             mount_points: Vec::new(),
             publish: publish.to_vec(),
             repository: workspace.join(".git"),
@@ -120,12 +146,35 @@ impl Doors {
         }
     }
 
+    /// Opens a further folder to work in, with the same files protected as in the workspace.
+    pub fn add_workspace(&mut self, folder: &Path) {
+        let inside = |entries: &'static [String]| {
+            entries.iter().filter_map(|entry| Some(folder.join(entry.strip_prefix("./")?)))
+        };
+        self.sealed.extend(inside(&TABLE.sealed));
+        self.protected.extend(inside(&TABLE.sealed).chain(inside(&TABLE.protected)));
+        self.writable.push(folder.into());
+    }
+
+    /// Closes one of the entries at the home's top. Where the home is open as a whole, its hidden entries stay
+    /// closed that way, and the agent's own process is kept out of the others.
+    pub fn close_in_home(&mut self, entry: PathBuf) {
+        let name = entry.file_name().unwrap_or_default().as_bytes();
+        let is_work = !name.starts_with(b".") && self.is_writable(Role::Tool, &entry);
+        // Claude Code saves its state there under passing names.
+        if !is_work && !name.starts_with(b".claude.") && !self.writable.contains(&entry) {
+            self.system.push(entry);
+        }
+    }
+
     /// Adds the places where this environment has moved the table's files, and where an agent that
     /// starts in `folder` looks for a project's.
     pub fn add_surroundings(&mut self, environment: &BTreeMap<String, String>, folder: &Path) {
         let elsewhere = |entry: &String| {
             let moved = TABLE.moved.iter().filter_map(|Moved { by, from, to }| {
-                Some(PathBuf::from([environment.get(by)?, to, entry.strip_prefix(from)?].concat()))
+                Some(PathBuf::from(
+                    [environment.get(by)?, to, format!("{entry}/").strip_prefix(from)?].concat(),
+                ))
             });
             let in_folder = entry.strip_prefix("./").map(|rest| folder.join(rest));
             moved
@@ -134,7 +183,21 @@ impl Doors {
                 .map(|path| path.iter().collect())
                 .collect::<Vec<PathBuf>>()
         };
-        self.protected.extend(TABLE.protected.iter().flat_map(elsewhere));
+        let named = |variables: &[String]| -> Vec<PathBuf> {
+            let paths = variables.iter().filter_map(|entry| {
+                let (variable, rest) = entry.split_once('/').unwrap_or((entry, ""));
+                Some(tidy(&Path::new(environment.get(variable)?).join(rest)))
+            });
+            paths
+                .filter(|path| path.is_absolute() && !self.homes.iter().any(|home| home.starts_with(path)))
+                .collect()
+        };
+        let (writable, protected) = (named(&TABLE.writable_by), named(&TABLE.protected_by));
+        self.writable.extend(TABLE.writable.iter().flat_map(elsewhere).chain(writable));
+        self.agent_folders.extend(TABLE.agent_folders.iter().flat_map(elsewhere));
+        self.sealed.extend(TABLE.sealed.iter().flat_map(elsewhere));
+        self.protected
+            .extend(TABLE.protected.iter().chain(&TABLE.sealed).flat_map(elsewhere).chain(protected));
         self.protected.extend(folder.ancestors().map(|above| above.join(".mcp.json")));
         self.protected.sort();
         self.protected.dedup();
@@ -150,15 +213,30 @@ impl Doors {
         }
         // A missing parent may be made as a real folder, but not swapped for something else.
         let swaps = !matches!(change, Change::Write | Change::SetMode | Change::MakeFolder);
-        let hits =
-            |doors: &[PathBuf]| doors.iter().any(|door| within(path, door) || (swaps && within(door, path)));
-        let closed = hits(&self.protected)
-            || (role != Role::Agent && hits(&self.agent_state))
-            || (role != Role::Server && hits(&self.server_files))
-            || (state == State::Restricted && hits(&self.publish))
-            || self.is_system(path)
-            || (change == Change::Move && self.hides_socket(path));
-        if closed { DoorVerdict::Closed } else { git::judge(&self.repository, path, change) }
+        let hits = |door: &PathBuf| within(path, door) || (swaps && within(door, path));
+        let grant = longest(&self.granted, path);
+        let closes =
+            |doors: &[PathBuf]| doors.iter().any(|door| hits(door) && Some(door.as_os_str().len()) > grant);
+        let places = || self.writable.iter().chain(&self.granted);
+        let is_for_a_place = || places().any(|place| below(place, path));
+        let closed = closes(&self.protected)
+|| grant.is_some() && self.sealed.iter().any(hits)
+|| (role != Role::Agent && closes(&self.agent_state))
+|| (role != Role::Server && closes(&self.server_files))
+|| (state == State::Restricted && closes(&self.publish))
+|| !(self.is_writable(role, path) || change == Change::MakeFolder && is_for_a_place())
+// A link would make another place writable the next time that links are followed.
+|| (change == Change::Plant && is_for_a_place())
+|| (change == Change::Move && self.hides_socket(path));
+        match closed {
+            true => DoorVerdict::Closed,
+            false if grant == Some(path.as_os_str().len()) && change != Change::Move => DoorVerdict::Open,
+            false => git::judge(&self.repository, path, change),
+        }
+    }
+
+    pub fn is_sealed(&self, path: &Path) -> bool {
+        self.sealed.iter().any(|door| within(path, door))
     }
 
     pub fn is_launcher(&self, socket: &Path) -> bool {
@@ -170,11 +248,21 @@ impl Doors {
         starts_with_any(socket, &self.key_agent_prefixes)
     }
 
-    fn is_system(&self, path: &Path) -> bool {
-        let longest = |trees: &[PathBuf]| {
-            trees.iter().filter(|tree| within(path, tree)).map(|tree| tree.as_os_str().len()).max()
-        };
-        longest(&self.system).is_some_and(|system| Some(system) >= longest(&self.writable))
+    /// The longest path that matches decides.
+    fn is_writable(&self, role: Role, path: &Path) -> bool {
+        let closed = longest(&self.system, path);
+        let opens = |trees: &[PathBuf]| longest(trees, path) > closed;
+        closed.is_none()
+            || opens(&self.writable)
+            || longest(&self.granted, path) >= closed
+            || match role {
+                Role::Tool => false,
+                Role::Agent => {
+                    longest(&self.agent_folders, path).max(longest(&self.agent_state, path)) >= closed
+                        || opens(&self.homes)
+                }
+                Role::Server => longest(&self.homes, path).is_some(),
+            }
     }
 
     /// Sockets are known by name, so the folders that lead to them must keep theirs.
@@ -184,6 +272,16 @@ impl Doors {
             || self.is_launcher(path)
             || self.is_key_agent(path)
     }
+}
+
+/// The length of the longest of `trees` that holds `path`.
+fn longest(trees: &[PathBuf], path: &Path) -> Option<usize> {
+    trees.iter().filter(|tree| below(path, tree)).map(|tree| tree.as_os_str().len()).max()
+}
+
+/// As [`within`], but minding case: a name that only looks like an open one stays closed.
+fn below(path: &Path, tree: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(tree.as_os_str().as_bytes()) && within(path, tree)
 }
 
 /// `Path::starts_with` for tidy paths. It ignores case, as folders shared from Windows and macOS do.

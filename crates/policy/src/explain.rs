@@ -58,7 +58,11 @@ impl Policy {
 
     /// Explains what a tool process would meet at `path`.
     pub fn explain_path(&self, path: &Path, machine: &Machine, held_labels: &Labels) -> Explanation {
-        let (state, doors) = (self.state(held_labels), self.doors(machine));
+        let (state, mut doors) = (self.state(held_labels), self.doors(machine));
+        let written = |grant| {
+            if let Destination::Write(path) = grant { (machine.spellings)(&path) } else { Vec::new() }
+        };
+        doors.granted = self.grants(held_labels).into_iter().flat_map(written).collect();
         let names = (machine.spellings)(&self.places.resolve(path));
         if names.iter().any(|name| doors.is_launcher(name)) {
             return self.explain_destination(&Destination::Unix(path.into()), machine, held_labels);
@@ -101,7 +105,8 @@ impl Policy {
             OpenVerdict::Adds(label) => format!("adds {label}"),
             OpenVerdict::Refused { .. } => "is refused".into(),
         };
-        let mut passages = names.iter().map(|name| doors.judge(state, Role::Tool, name, Change::Write));
+        let mut passages =
+            names.last().into_iter().map(|name| doors.judge(state, Role::Tool, name, Change::Write));
         let writing =
             match passages.find(|passage| *passage != DoorVerdict::Open).unwrap_or(DoorVerdict::Open) {
                 DoorVerdict::Open => "is free",
@@ -119,7 +124,7 @@ impl Policy {
         machine: &Machine,
         held_labels: &Labels,
     ) -> Explanation {
-        if let Destination::File(path) = destination {
+        if let Destination::File(path) | Destination::Write(path) = destination {
             return self.explain_path(path, machine, held_labels);
         }
         let spellings = |destination: &Destination| match destination.resolved(&self.places) {
@@ -160,8 +165,13 @@ impl Policy {
     fn doors(&self, machine: &Machine) -> Doors {
         let Places { home, workspace } = &self.places;
         let mut doors = Doors::new(home, workspace, machine.uid, &self.protected, &self.publish);
-        for paths in [&mut doors.protected, &mut doors.agent_state, &mut doors.publish, &mut doors.launchers]
-        {
+        for paths in [
+            &mut doors.protected,
+            &mut doors.agent_state,
+            &mut doors.publish,
+            &mut doors.launchers,
+            &mut doors.writable,
+        ] {
             *paths = paths.iter().flat_map(|path| (machine.spellings)(path)).collect();
         }
         doors

@@ -91,13 +91,18 @@ impl Places {
             Some(rest) => self.home.join(rest),
             None => self.workspace.join(path),
         };
-        let mut resolved = PathBuf::with_capacity(joined.as_os_str().len());
-        for component in joined.components() {
-            match component {
-                Component::ParentDir => _ = resolved.pop(),
-                other => resolved.push(other),
-            }
-        }
-        resolved
+        tidy(&joined)
     }
+}
+
+/// Takes `.` and `..` out of a path by its text alone.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::with_capacity(path.as_os_str().len());
+    for component in path.components() {
+        match component {
+            Component::ParentDir => _ = tidy.pop(),
+            other => tidy.push(other),
+        }
+    }
+    tidy
 }

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use taint_rules::State;
 
 use crate::Label;
@@ -10,6 +11,7 @@ use crate::compile::Rank;
 use crate::error::one_line;
 use crate::language::{Exception, Scene, Sink, Source};
 use crate::rules::{Rule, holds_only};
+use crate::text;
 use crate::{Destination, Labels, Memory, Policy, Timing, ToolCall};
 
 /// From the mildest to the hardest.
@@ -118,6 +120,34 @@ impl Policy {
                 labels: source.labels.iter().cloned().collect(),
             })
             .collect()
+    }
+
+    /// What a process with these arguments brings by reaching the outside. `own_program` is the name of
+    /// what it runs, if this session has written that.
+    pub fn fired_by_connection(
+        &self,
+        arguments: &[String],
+        own_program: Option<&str>,
+        memory: &Memory,
+    ) -> Vec<Fired> {
+        let quote = |word: &str| format!("'{}'", word.replace('\'', ""));
+        // The kernel has seen it leave, which an address in plain sight may not show.
+        let line: Vec<_> = arguments
+            .iter()
+            .map(|word| quote(word))
+            .filter(|word| !text::is_loopback(word.trim_matches('\'')))
+            .collect();
+        let as_started = json!({ "command": line.join(" ") });
+        let as_written = own_program.map(|name| json!({ "command": quote(name), "is_own_program": true }));
+        let calls = [Some(as_started), as_written].into_iter().flatten();
+        calls
+            .flat_map(|input| self.fired_with(&ToolCall { name: "Bash", input: &input }, Timing::Any, memory))
+            .collect()
+    }
+
+    /// Whether a call can change files.
+    pub fn changes_files(&self, call: &ToolCall, memory: &Memory) -> bool {
+        self.in_built_in_set("changes-files", self.scene(&Facts::of(call), memory))
     }
 
     pub(crate) fn scene<'a>(&'a self, facts: &'a Facts, memory: &'a Memory) -> Scene<'a> {

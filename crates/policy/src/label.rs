@@ -22,6 +22,8 @@ impl Label {
     pub const PRIVATE: Label = Label(Cow::Borrowed("private"));
     pub const UNTRUSTED: Label = Label(Cow::Borrowed("untrusted"));
     pub const SECRET: Label = Label(Cow::Borrowed("secret"));
+    /// The session can read the user's own files. It says nothing about what has been read.
+    pub const FILES: Label = Label(Cow::Borrowed("files"));
 
     pub fn as_str(&self) -> &str {
         &self.0

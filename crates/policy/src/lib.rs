@@ -18,6 +18,7 @@ mod memory;
 mod prompt;
 mod provenance;
 mod repository;
+mod review;
 mod rules;
 mod services;
 mod shell;
@@ -31,13 +32,14 @@ pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict, is_to
 pub use destination::{Destination, HostPattern};
 pub use error::PolicyError;
 pub use explain::{Explanation, Machine};
-pub use inputs::{Inputs, Layer, LayerKind, Preset};
+pub use inputs::{Inputs, Layer, LayerKind, Preset, tidy};
 pub use judge::{Action, CallVerdict, Fired};
 pub use label::{Label, Labels};
 pub use memory::Memory;
 pub use prompt::mentions;
 pub use repository::origin_name;
-pub use rules::Policy;
+pub use review::Effect;
+pub use rules::{BuiltInSource, Policy};
 pub use services::{Act, PinnedOrigin, Service, ServiceRights};
 
 /// The JSON Schema of a policy file, for editors.

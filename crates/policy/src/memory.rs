@@ -83,7 +83,7 @@ impl Memory {
         let (web, issue, unvetted) = (is("web-result"), is("own-issue-read"), is("maybe-private"));
         let (changes_files, stores) = (is("changes-files"), !is("read"));
         let vouches = if is("reads-files") { !self.changed_files } else { is("service") };
-        let fired = policy.fired_with(call, Timing::Success, self);
+        let fired = policy.fired_with(call, Timing::Any, self);
         let third_party = fired.iter().any(|fired| fired.labels.contains(&Label::UNTRUSTED));
         self.doubtful |= unvetted || names_outside_data(policy, &facts);
         self.changed_files |= changes_files;

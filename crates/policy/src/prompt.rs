@@ -11,7 +11,7 @@ impl Policy {
     pub fn fired_by_prompt(&self, prompt: &str) -> Vec<Fired> {
         let mut all = Vec::new();
         for (name, input) in implied_calls(prompt) {
-            for fired in self.fired(&ToolCall { name, input: &input }, Timing::Success) {
+            for fired in self.fired(&ToolCall { name, input: &input }, Timing::Any) {
                 if !all.contains(&fired) {
                     all.push(fired);
                 }

@@ -28,9 +28,30 @@ pub struct Policy {
     pub(crate) exceptions: Vec<Rule<Exception>>,
     pub(crate) grants: Vec<Grant>,
     pub(crate) services_off: Vec<Service>,
+    pub(crate) sources_off: Vec<BuiltInSource>,
     pub(crate) protected: Vec<PathBuf>,
     pub(crate) publish: Vec<PathBuf>,
     pub(crate) credentials: CredentialRules,
+}
+
+/// A source that is no tool call, and so has no rule in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BuiltInSource {
+    /// An agent's session gains `files` together with `untrusted`.
+    OwnFiles,
+    /// A session gains the labels of the unreviewed files that it can read.
+    Unreviewed,
+}
+
+impl BuiltInSource {
+    pub(crate) const ALL: [Self; 2] = [Self::OwnFiles, Self::Unreviewed];
+
+    pub fn id(self) -> &'static str {
+        match self {
+            Self::OwnFiles => "own-files",
+            Self::Unreviewed => "unreviewed",
+        }
+    }
 }
 
 /// A rule, with whose it is.
@@ -95,6 +116,10 @@ impl Policy {
         destinations.map(|destination| destination.resolved(&self.places)).collect()
     }
 
+    pub fn has_source(&self, source: BuiltInSource) -> bool {
+        !self.sources_off.contains(&source)
+    }
+
     pub fn has_task(&self) -> bool {
         self.task.is_some()
     }
@@ -128,5 +153,7 @@ impl Policy {
 }
 
 pub(crate) fn holds_only(held_labels: &Labels, limit: &Option<At<List<Label>>>) -> bool {
-    limit.as_ref().is_none_or(|limit| held_labels.iter().all(|label| limit.contains(label)))
+    limit
+        .as_ref()
+        .is_none_or(|limit| held_labels.iter().all(|label| *label == Label::FILES || limit.contains(label)))
 }

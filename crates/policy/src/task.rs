@@ -40,8 +40,9 @@ pub(crate) enum Leg {
 }
 
 impl Leg {
-    fn of(label: &Label) -> Leg {
-        if *label == Label::UNTRUSTED { Leg::Untrusted } else { Leg::Private }
+    fn of(label: &Label) -> Option<Leg> {
+        (*label != Label::FILES)
+            .then(|| if *label == Label::UNTRUSTED { Leg::Untrusted } else { Leg::Private })
     }
 
     fn meaning(self) -> &'static str {
@@ -83,8 +84,8 @@ impl Task {
             let reason = "the task does not list this tool, or not with these arguments";
             return verdict(Action::Deny, "task-tools", reason);
         }
-        let fired = policy.fired_with(&scene.facts.call, Timing::Success, scene.memory);
-        let mut needed: Vec<Leg> = fired.iter().flat_map(|fired| &fired.labels).map(Leg::of).collect();
+        let fired = policy.fired_with(&scene.facts.call, Timing::Any, scene.memory);
+        let mut needed: Vec<Leg> = fired.iter().flat_map(|fired| &fired.labels).filter_map(Leg::of).collect();
         let sends = policy.in_built_in_set("outbound", scene);
         needed.extend(sends.then_some(Leg::Outside));
         let applies = |id| {
@@ -102,7 +103,7 @@ impl Task {
                 "this call would get the environment's tokens, and the task was not granted private data";
             return verdict(Action::Deny, LEGS, reason);
         }
-        needed.extend(held_labels.iter().map(Leg::of));
+        needed.extend(held_labels.iter().filter_map(Leg::of));
         if sends && needed.contains(&Leg::Private) && needed.contains(&Leg::Untrusted) && applies(TRIFECTA) {
             let reason = "this call joins private data, untrusted input and outside communication";
             verdict(Action::Ask, TRIFECTA, reason)

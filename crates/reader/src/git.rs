@@ -36,7 +36,7 @@ impl Repositories {
 }
 
 /// The top of the repository that a file is in.
-pub(crate) fn top_of(file: &Path) -> Option<&Path> {
+pub fn top_of(file: &Path) -> Option<&Path> {
     file.ancestors().skip(1).find(|folder| folder.join(".git").exists())
 }
 
@@ -50,10 +50,13 @@ pub(crate) fn adds_command(old: &Path, new: &Path, new_inode: u64) -> Result<boo
 
 fn blob_id(path: &Path, id: FileId) -> Option<gix_hash::ObjectId> {
     let file = Handle::new(path).ok().filter(|file| FileId::of(&file.metadata) == id)?;
-    let content = file.read_start(LARGEST_COMPARED).ok()?;
+    hash_blob(&file.read_start(LARGEST_COMPARED).ok()?)
+}
+
+pub(crate) fn hash_blob(content: &[u8]) -> Option<gix_hash::ObjectId> {
     let mut hasher = gix_hash::hasher(gix_hash::Kind::Sha1);
     hasher.update(format!("blob {}\0", content.len()).as_bytes());
-    hasher.update(&content);
+    hasher.update(content);
     hasher.try_finalize().ok()
 }
 
@@ -72,6 +75,27 @@ pub fn git_settings(top: &Path) -> Option<String> {
     let folder = git_folder(top)?;
     let shared = read(folder.join("commondir")).unwrap_or_default();
     read(folder.join(shared.trim()).join("config"))
+}
+
+/// The folder that a repository's worktrees share, and this one's own part of it.
+pub(crate) fn git_folders(top: &Path) -> Option<(PathBuf, PathBuf)> {
+    let own = git_folder(top)?.canonicalize().ok().filter(|own| own.join("HEAD").is_file())?;
+    let shared =
+        String::from_utf8(file::read_regular(&own.join("commondir"), 4096).unwrap_or_default()).ok()?;
+    Some((own.join(shared.trim()).canonicalize().ok().filter(|shared| own.starts_with(shared))?, own))
+}
+
+/// The worktrees of the repository at `top`. Each has to name it in turn, since a session can write the list.
+pub fn worktrees(top: &Path) -> Vec<PathBuf> {
+    let Some((shared, _)) = git_folders(top) else { return Vec::new() };
+    let named = |entry: std::fs::DirEntry| {
+        let pointer = String::from_utf8(file::read_regular(&entry.path().join("gitdir"), 4096).ok()?).ok()?;
+        entry.path().join(pointer.trim()).parent()?.canonicalize().ok()
+    };
+    let linked = shared.join("worktrees").read_dir().into_iter().flatten().flatten().filter_map(named);
+    let is_its_own =
+        |other: &PathBuf| other != top && git_folders(other).is_some_and(|(theirs, _)| theirs == shared);
+    linked.chain(shared.parent().map(Path::to_owned)).filter(is_its_own).collect()
 }
 
 /// What decides a repository's hooks and settings, beyond the usual names in `.git`.

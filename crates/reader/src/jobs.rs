@@ -16,6 +16,7 @@ use taint_system::lines;
 use taint_system::user::User;
 use taint_wire::protocol::{Reply, Start};
 use taint_wire::session::Grant;
+use taint_wire::work::Work;
 
 use crate::git::{self, Repositories};
 use crate::lasting_grants::remember;
@@ -31,6 +32,8 @@ pub enum Job {
     AddsGitCommand { old: OsString, new: OsString, new_inode: u64 },
     Extent { agent: Agent, transcript: PathBuf },
     Replay(Box<Replay>),
+    Baseline { workspace: PathBuf },
+    Unreviewed(Vec<Work>),
 
     Remember { project: PathBuf, grant: Grant },
 }
@@ -55,6 +58,8 @@ impl Job {
             Self::Remember { project, grant } => {
                 to_value(remember(&user.home, &project, &[grant.destination], grant.only_labels.as_ref())?)
             }
+            Self::Baseline { workspace } => to_value(crate::commits::baseline(&workspace)),
+            Self::Unreviewed(works) => to_value(crate::unreviewed::find(&user.home, &works)),
             Self::Replay(replay) => to_value(replay.run()?),
         }?)
     }

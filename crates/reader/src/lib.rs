@@ -6,6 +6,8 @@
 
 #![forbid(unsafe_code)]
 
+mod changed_files;
+pub mod commits;
 pub mod git;
 mod jobs;
 pub mod lasting_grants;
@@ -13,6 +15,7 @@ pub mod policy_files;
 mod process;
 mod replay;
 mod survey;
+pub mod unreviewed;
 
 pub use jobs::serve;
 pub use process::Reader;

@@ -17,8 +17,10 @@ use taint_system::lines;
 use taint_system::user::User;
 use taint_wire::protocol::{LONGEST_REQUEST, Reply, Start};
 use taint_wire::session::Grant;
+use taint_wire::work::{Baseline, Work};
 
 use crate::jobs::Job;
+use crate::unreviewed::Findings;
 use crate::{Replay, Replayed, Survey};
 
 const PATIENCE: Duration = Duration::from_secs(40);
@@ -127,6 +129,14 @@ impl<'a> Reader<'a> {
 
     pub fn extent(&mut self, agent: Agent, transcript: &Path) -> Result<Extent> {
         self.ask(Job::Extent { agent, transcript: transcript.into() })
+    }
+
+    pub fn baseline(&mut self, workspace: &Path) -> Result<Baseline> {
+        self.ask(Job::Baseline { workspace: workspace.into() })
+    }
+
+    pub fn unreviewed(&mut self, works: &[Work]) -> Result<Findings> {
+        self.ask(Job::Unreviewed(works.into()))
     }
 
     pub fn replay(&mut self, replay: Replay) -> Result<Replayed> {

@@ -64,9 +64,7 @@ impl Replay {
                 note(vec![Fired { rule: "transcript".into(), labels: [label].into() }], "a notice")
             }
             Past::Call(call) => {
-                for timing in [Timing::Attempt, Timing::Success] {
-                    note(policy.fired_with(&call.as_tool(), timing, &memory), &quoted(&call.name));
-                }
+                note(policy.fired_with(&call.as_tool(), Timing::Any, &memory), &quoted(&call.name));
                 let paths =
                     call.mentioned_paths().map(|name| expand_home(name, &self.folder, &self.inputs.home));
                 files.extend(paths.filter_map(FileId::at));

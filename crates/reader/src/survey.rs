@@ -24,6 +24,10 @@ pub struct Survey {
     pub agent_version: Option<String>,
     /// What decides the repository's hooks and settings, beyond the usual names in `.git`.
     pub git_redirections: Vec<PathBuf>,
+    /// The repository's other worktrees.
+    pub worktrees: Vec<PathBuf>,
+    /// Where git keeps the repository, which for a worktree or a submodule is elsewhere.
+    pub git_folder: Option<PathBuf>,
 }
 
 impl Survey {
@@ -41,7 +45,12 @@ impl Survey {
         );
         layers.extend(start.layers.iter().cloned());
         let invocation = Invocation { arguments, environment, folder, home };
-        let setup = start.agent.map(|agent| agent.setup(&invocation)).unwrap_or_default();
+        let mut setup = start.agent.map(|agent| agent.setup(&invocation)).unwrap_or_default();
+        setup
+            .folders
+            .iter_mut()
+            .for_each(|folder| *folder = folder.canonicalize().unwrap_or_else(|_| folder.clone()));
+        setup.folders.retain(|folder| !folder.starts_with(&workspace));
         let &Start { preset, headless, audit_only, .. } = start;
         Ok(Self {
             warnings,
@@ -50,6 +59,8 @@ impl Survey {
             setup,
             git_settings: git::git_settings(&workspace).unwrap_or_default(),
             git_redirections: git::git_redirections(&workspace, home),
+            worktrees: git::worktrees(&workspace),
+            git_folder: git::git_folders(&workspace).map(|(shared, _)| shared),
             inputs: Inputs {
                 preset,
                 headless,

@@ -1,6 +1,7 @@
 //! Where a restricted session's IP traffic may go.
 
 use crate::Role;
+use crate::address::as_loopback;
 use crate::address::{Endpoint, is_group};
 use crate::routes::{DNS_PORT, List, RouteTable};
 
@@ -106,4 +107,12 @@ pub fn redirect(routes: &impl RouteTable, flow: &Flow) -> Option<Redirect> {
 #[inline(always)]
 pub fn uses_credential_service(routes: &impl RouteTable, flow: &Flow) -> bool {
     flow.role == Role::Tool && routes.covers(List::CredentialServices, &flow.remote)
+}
+
+/// Whether a tool could bring in a stranger's text by this flow.
+#[inline(always)]
+pub fn may_fetch(routes: &impl RouteTable, flow: &Flow) -> bool {
+    flow.role == Role::Tool
+        && flow.remote.port != DNS_PORT
+        && (as_loopback(&flow.remote.address).is_none() || routes.covers(List::LocalProxies, &flow.remote))
 }

@@ -20,6 +20,8 @@ pub enum List {
     Listeners,
     /// Services that hand out credentials, such as a cloud's metadata service.
     CredentialServices,
+    /// The proxies on this machine that the session's environment names.
+    LocalProxies,
 }
 
 impl List {
@@ -31,6 +33,7 @@ impl List {
             | match self {
                 Self::Listeners => 0x06,
                 Self::CredentialServices => 0x07,
+                Self::LocalProxies => 0x08,
                 Self::Direct(role) => 0x10 | role as u16,
                 Self::Gateway(role) => 0x20 | role as u16,
             }

@@ -17,7 +17,7 @@ use taint_system::lines;
 use taint_system::process::Process;
 use taint_wire::client::Client;
 use taint_wire::protocol::Request;
-use taint_wire::refusal::Refusal;
+
 use taint_wire::supervisor::{FromDaemon, FromSupervisor, Query};
 
 use crate::supervisor::Supervisor;
@@ -120,7 +120,7 @@ impl DaemonLink {
         answer.recv_timeout(PATIENCE).unwrap_or(false)
     }
 
-    pub fn report(&self, refusal: Refusal) {
-        self.connection.lock().send(&FromSupervisor::Refused(refusal));
+    pub fn report(&self, report: &FromSupervisor) {
+        self.connection.lock().send(report);
     }
 }

@@ -16,6 +16,7 @@ use taint_system::process::Process;
 use taint_wire::backend::Scope;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::Enforcement;
+use taint_wire::supervisor::FromSupervisor;
 
 use crate::domains::Domains;
 use crate::files::Files;
@@ -69,8 +70,8 @@ impl Supervisor {
         self.tree.learn_roles(&enforcement);
         let old = self.view.read().clone();
         let (rules, before) = (&enforcement.rules, &old.enforcement.rules);
-        let same_doors = (rules.state, &rules.open_sockets, &enforcement.doors, &enforcement.control_socket)
-            == (before.state, &before.open_sockets, &old.enforcement.doors, &old.enforcement.control_socket);
+        let same_doors = (rules.for_doors(), &enforcement.doors, &enforcement.control_socket)
+            == (before.for_doors(), &old.enforcement.doors, &old.enforcement.control_socket);
         let was_unswept = self.is_unswept.load(SeqCst);
         if same_doors && !rules.narrows(before) && !was_unswept {
             *self.view.write() = Arc::new(View { enforcement, doors: old.doors.clone() });
@@ -116,6 +117,6 @@ impl Supervisor {
             Target::Socket { path } => Target::Socket { path: text(path) },
             other => other,
         };
-        self.daemon.report(Refusal { pid, program: Process(pid).name(), target });
+        self.daemon.report(&FromSupervisor::Refused(Refusal { pid, program: Process(pid).name(), target }));
     }
 }

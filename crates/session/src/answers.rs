@@ -16,6 +16,7 @@ use taint_wire::session::Grant;
 use tokio::sync::watch;
 
 use crate::questions::{Once, Standing, Waiting, Wish};
+use crate::work::REVIEW;
 use crate::{Live, Session, notice};
 
 const WATCHER_PATIENCE: Duration = Duration::from_secs(3);
@@ -50,7 +51,7 @@ impl Session {
         {
             return standing;
         }
-        let labels = live.history.labels();
+        let labels = live.history.labels_of_content();
         let can_leak = labels.contains(&Label::UNTRUSTED) && labels.len() > 1;
         let has_once =
             wish.once == Once::Request || wish.once != Once::NotOffered && self.info.agent.is_some();
@@ -133,6 +134,9 @@ impl Session {
         ensure!(is_ours && is_asker, "only the agent can start the process that asks");
         ensure!(self.can_ask(), "this session asks no questions");
         ensure!(!std::mem::replace(&mut live.questions.has_asker, true), "another process asks already");
+        if let Some(wish) = self.wish_to_review(live) {
+            self.put(live, wish);
+        }
         Ok(self.question.subscribe())
     }
 
@@ -174,6 +178,9 @@ impl Session {
             target: target.map_text(|text| live.redactor.redact(text)),
             answer: choice,
         });
+        if wish.key == REVIEW && choice != Choice::No {
+            self.take_as_reviewed(live)?;
+        }
         let Some(destination) = wish.grant.filter(|_| choice != Choice::No) else { return Ok(None) };
         let only_labels = Some(labels).filter(|_| !matches!(destination, Destination::Development { .. }));
         let grant = Grant { destination, until: None, only_labels };
@@ -182,7 +189,7 @@ impl Session {
             (Choice::Once, once) => {
                 live.news.granted.push(grant.destination.clone());
                 live.questions.once.push((grant, if once == Once::Retry { 2 } else { 1 }));
-                return self.enforce(live).map(|()| None);
+                return self.record_work(live).and(self.enforce(live)).map(|()| None);
             }
             _ => self.add_grant(live, grant.clone(), self.info.user.uid)?,
         }

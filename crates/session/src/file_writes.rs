@@ -2,46 +2,65 @@
 //! process, and cannot tell the agent's upkeep of its state from a write that the model asked for.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use taint_agents::event::Call;
 use taint_enforce::resolved_doors::ResolvedDoors;
+use taint_policy::Destination;
 use taint_policy::doors::{Change, DoorVerdict};
-use taint_rules::{Access, Role, State};
+use taint_policy::tidy;
+use taint_rules::{Role, State};
 use taint_system::file::expand_home;
 use taint_system::links::spellings;
 use taint_wire::rules::{Enforcement, Rules};
-use taint_wire::session::SessionInfo;
+use taint_wire::session::Grant;
 
-/// The doors as the backends have them, and the state that they were resolved for.
+use crate::{Live, Session};
+
+/// The doors as the backends have them, and the rules that they were resolved for.
 #[derive(Default)]
-pub struct FileWrites(Option<(State, ResolvedDoors)>);
+pub struct FileWrites(Option<(Rules, ResolvedDoors)>);
 
-impl FileWrites {
-    /// For a write to `name` by a tool call in `folder`.
-    pub fn judge(&mut self, info: &SessionInfo, state: State, name: &str, folder: &Path) -> Access {
-        self.0.take_if(|(resolved_for, _)| *resolved_for != state);
-        if state == State::Clean {
-            return Access::Allow;
+impl Session {
+    /// What is open beyond the places that the session started with.
+    pub(crate) fn open_paths(&self, live: &Live) -> Vec<PathBuf> {
+        let is_name = |id: &&String| Path::new(id).file_name().is_some_and(|name| name == id.as_str());
+        let own = self.info.setup.conversation_folders.iter().flat_map(|folder| {
+            live.history.conversations.iter().filter(is_name).map(move |id| folder.join(id))
+        });
+        self.granted_paths(live).into_iter().chain(own).collect()
+    }
+
+    pub(crate) fn granted_paths(&self, live: &Live) -> Vec<PathBuf> {
+        let path =
+            |grant: Grant| if let Destination::Write(path) = grant.destination { Some(path) } else { None };
+        self.grants(live).into_iter().filter_map(path).collect()
+    }
+
+    /// The first closed file that a tool call in `folder` would write.
+    pub(crate) fn closed_write(&self, live: &mut Live, call: &Call, folder: &Path) -> Option<PathBuf> {
+        let (info, state) = (&self.info, self.state_of(live));
+        if state == State::Clean || call.writes().next().is_none() {
+            return None;
         }
+        let rules = Rules { state, open_paths: self.open_paths(live), ..Rules::default() };
+        let FileWrites(resolved) = &mut live.file_writes;
+        resolved.take_if(|(resolved_for, _)| *resolved_for != rules);
         info.user.with_rights(|| {
-            let rules = Rules { state, ..Rules::default() };
-            let enforcement = || Enforcement { rules, doors: info.doors.clone(), ..Enforcement::default() };
-            let (_, doors) = self.0.get_or_insert_with(|| (state, ResolvedDoors::new(&enforcement())));
-            let is_open = |path: &PathBuf| {
+            let enforcement =
+                || Enforcement { rules: rules.clone(), doors: info.doors.clone(), ..Enforcement::default() };
+            let (_, doors) =
+                resolved.get_or_insert_with(|| (rules.clone(), ResolvedDoors::new(&enforcement())));
+            let is_closed = |path: &PathBuf| {
                 let file = path.metadata().ok().map(|file| (file.dev(), file.ino()));
-                doors.judge(state, Role::Tool, path, file, Change::Write) == DoorVerdict::Open
+                doors.judge(state, Role::Tool, path, file, Change::Write) != DoorVerdict::Open
             };
-            let given = expand_home(name, folder, &info.user.home);
-            Access::allow_if([spellings(&tidy(&given)), spellings(&given)].concat().iter().all(is_open))
+            // What is written is where the links lead. The agent takes `..` out before it follows any.
+            let given = call.writes().map(|name| expand_home(name, folder, &info.user.home));
+            given
+                .flat_map(|given| [tidy(&given), given])
+                .filter_map(|path| Some(tidy(&spellings(&path).pop()?)))
+                .find(is_closed)
         })
     }
-}
-
-/// The agent takes `..` out of a path before it follows any link.
-fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
-    }
-    tidy
 }

@@ -31,7 +31,7 @@ pub struct Ways {
 impl Session {
     /// The policy's and the user's together.
     pub(crate) fn grants(&self, live: &Live) -> Vec<Grant> {
-        let labels = live.history.labels();
+        let labels = live.history.labels_of_content();
         let given = live.history.grants.iter().chain(live.questions.once.iter().map(|(grant, _)| grant));
         let given =
             given.filter(|grant| grant.only_labels.as_ref().is_none_or(|covered| labels.is_subset(covered)));
@@ -160,6 +160,11 @@ impl Session {
                 !services().is_empty(),
                 "{destination} would open nothing: this session has no use of registries"
             ),
+            Destination::Write(path) => ensure!(
+                !self.info.doors.is_sealed(path),
+                "{} would open nothing: no grant opens the guard's own files, or a policy's `protected` ones",
+                quoted(destination)
+            ),
             Destination::File(path) => {
                 let is_file = self.info.user.with_rights(|| path.is_file());
                 ensure!(is_file, "{} would open nothing: it is no file", quoted(destination));
@@ -189,6 +194,7 @@ impl Session {
         live.history.grants.push(grant.clone());
         live.news.granted.push(grant.destination.clone());
         self.log(Entry::Grant { by, grant });
+        self.record_work(live)?;
         self.enforce(live)?;
         self.store(live, Durability::Crash)
     }

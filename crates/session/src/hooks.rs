@@ -20,6 +20,7 @@ use taint_wire::backend::Mechanism;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Grant, Source};
 
+use crate::questions::Once;
 use crate::{Live, Session, Standing, notice, taintguard};
 
 const MOST_PENDING: usize = 256;
@@ -42,6 +43,9 @@ impl Session {
         self.live.lock().is_heard = true;
         if authentic {
             self.join_conversation(report)?;
+        }
+        if !matches!(report.event, Event::Other) {
+            self.inherit_work()?;
         }
         if self.policy().follows_taintguard()
             && let Some(log) = taintguard::read_log(&self.info.user, report)
@@ -136,6 +140,7 @@ impl Session {
         self.live.lock().memory.saw_prompt(text);
         let mut live = self.live.lock();
         live.questions.person_prompts();
+        self.call_ends_work(&mut live, None);
         self.narrowed.send_modify(|times| *times += 1);
         self.enforce(&mut live)?;
         drop(live);
@@ -157,7 +162,31 @@ impl Session {
         let live = &mut *guard;
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(live, Vec::new())?;
-        let verdict = self.judge_call(live, call, folder, &named);
+        let mut verdict = self.judge_call(live, call, &named);
+        if verdict.action != Action::Deny
+            && let Some(path) = self.closed_write(live, call, folder)
+        {
+            let refusal = Refusal {
+                pid: self.info.leader.pid,
+                program: self.info.command.clone(),
+                target: Target::Write { path },
+            };
+            let wish =
+                self.wish_for(live, &refusal, Once::Call).filter(|_| authentic && live.questions.has_asker);
+            if wish.is_some_and(|wish| self.put(live, wish) == Standing::Waiting) {
+                return Ok(Answer { is_waiting: true, ..Answer::default() });
+            }
+            let remedy =
+                refusal.target.destination().filter(|_| !self.is_never_offered(live, &refusal.target));
+            let remedy = remedy.map(|grant| {
+                format!("; the user can grant {}", quoted(live.redactor.redact(&grant.to_string())))
+            });
+            let reason = format!(
+                "the file is outside the workspace, runs later or is published{}",
+                remedy.unwrap_or_default()
+            );
+            verdict = CallVerdict { action: Action::Deny, rule: "protected-path".into(), reason };
+        }
         let cannot_ask =
             self.info.inputs.headless || self.info.agent.is_some_and(|agent| agent.profile().cannot_ask);
         let is_asked = verdict.action == Action::Ask && authentic && live.questions.has_asker;
@@ -186,7 +215,7 @@ impl Session {
         let held_labels = live.history.labels();
         let fired =
             |timing| sources_of(call, self.policy().fired_with(&call.as_tool(), timing, &live.memory));
-        let (mut attempted, mut expected) = (fired(Timing::Attempt), fired(Timing::Success));
+        let (mut attempted, mut expected) = (fired(Timing::Attempt), fired(Timing::Any));
         attempted.extend(self.token_source(live).filter(|_| call.is_shell()));
         expected.retain(|source| !held_labels.contains(&source.label));
         if live.history.pending.len() >= MOST_PENDING {
@@ -200,6 +229,7 @@ impl Session {
             self.store(live, Durability::Crash)?;
         }
         live.launches.call_starts(&call.id, &call.name);
+        self.call_starts_work(live, call)?;
         for (file, credential) in named {
             live.named.entry(file).or_insert_with(|| call.id.clone());
             // The kernel lets the agent have its login file, so the label has to come from here.
@@ -235,13 +265,7 @@ impl Session {
         )
     }
 
-    fn judge_call(
-        &self,
-        live: &mut Live,
-        call: &Call,
-        folder: &Path,
-        named: &[(FileId, Arc<Credential>)],
-    ) -> CallVerdict {
+    fn judge_call(&self, live: &mut Live, call: &Call, named: &[(FileId, Arc<Credential>)]) -> CallVerdict {
         let deny = |rule: &str, reason: &str| CallVerdict {
             action: Action::Deny,
             rule: rule.into(),
@@ -253,12 +277,7 @@ impl Session {
             }
         }
         let state = self.state_of(live);
-        if call.writes().any(|name| live.file_writes.judge(&self.info, state, name, folder).is_refused()) {
-            return deny(
-                "protected-path",
-                "the file runs later, is published, or configures the agent or its guard",
-            );
-        }
+
         let is_unplaced = call.is_shell() && call.writes().any(|name| !name.starts_with('/'));
         if is_unplaced && self.state_of(live) != State::Clean {
             return deny(
@@ -360,7 +379,7 @@ impl Session {
         if live.questions.has_asker && live.questions.shown().is_some() {
             return Ok(true);
         }
-        if call.is_shell() && live.questions.call_ends() {
+        if (call.is_shell() || call.writes().next().is_some()) && live.questions.call_ends() {
             self.narrowed.send_modify(|times| *times += 1);
         }
         // The agent has asked by itself, and the person has agreed.
@@ -373,6 +392,7 @@ impl Session {
         live.memory.saw_result(&self.policy(), &call.as_tool(), output);
         live.named.retain(|_, naming_call| *naming_call != call.id);
         live.launches.call_ends(&call.id);
+        self.call_ends_work(live, Some(&call.id));
         live.reach.close_fetch(&call.id);
         if live.history.pending.remove(&plain(&call.id)).is_some() {
             self.store(live, Durability::Crash)?;

@@ -65,6 +65,7 @@ impl Session {
             live.history.conversations.insert(id.clone());
             live.history.transcripts.extend(report.transcript.clone().map(|path| (id.clone(), path)));
         }
+        self.enforce(live)?;
         self.store(live, Durability::Crash)
     }
 
@@ -120,11 +121,13 @@ impl Session {
         live.memory.missed_something();
         live.secret_origins.extend(live.history.labels().contains(&Label::SECRET).then_some(None));
         live.is_heard = !live.history.conversations.is_empty();
+        live.working.is_busy = true;
         live.news.labels_grew = !added.is_empty();
         live.services.is_off = live.history.project.is_none() && !live.history.sources.is_empty();
         self.start_services(live);
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
-        if let Err(error) = self.store(live, Durability::PowerLoss).and(self.enforce(live)) {
+        let recorded = if self.info.leader.is_alive() { self.record_work(live) } else { Ok(()) };
+        if let Err(error) = self.store(live, Durability::PowerLoss).and(self.enforce(live)).and(recorded) {
             tracing::error!("session {}: {error:#}", self.id());
         }
     }
@@ -133,7 +136,7 @@ impl Session {
     pub(crate) fn hold(&self, live: &mut Live, sources: Vec<Source>) -> Result<()> {
         ensure!(!live.is_replaced, crate::REPLACED);
         let held_before = live.history.sources.len();
-        for source in sources {
+        for source in self.info.with_own_files(&self.policy(), sources) {
             live.take_in(source);
         }
         // Unless the command is the agent, it is a tool that already has the tokens.
@@ -143,7 +146,9 @@ impl Session {
             live.take_in(source);
         }
         // The label holds before the project is read, and the routes to its services are added after that.
-        let enforced = self.enforce(live).and_then(|()| if self.start_services(live) { self.enforce(live) } else { Ok(()) });
+        let enforced = self
+            .enforce(live)
+            .and_then(|()| if self.start_services(live) { self.enforce(live) } else { Ok(()) });
         let enforced = enforced.context("the label could not be enforced");
         let added = live.history.sources[held_before..].to_vec();
         let must_store = !added.is_empty() || live.unsaved;
@@ -152,7 +157,11 @@ impl Session {
         if !added.is_empty() {
             self.narrowed.send_modify(|times| *times += 1);
         }
-        let stored = if must_store { self.store(live, Durability::PowerLoss) } else { Ok(()) };
+        let stored = self.record_work(live).and(if must_store {
+            self.store(live, Durability::PowerLoss)
+        } else {
+            Ok(())
+        });
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
         enforced.and(stored)
     }
@@ -181,8 +190,12 @@ impl Session {
 
     pub(crate) fn remove_labels(&self, live: &mut Live, labels: &Labels, by: u32) -> Result<Labels> {
         let mut history = live.history.clone();
-        let cleared =
-            history.sources.extract_if(.., |source| labels.is_empty() || labels.contains(&source.label));
+        let is_meant = |label: &Label| {
+            labels.is_empty()
+                || labels.contains(label)
+                || *label == Label::FILES && labels.contains(&Label::UNTRUSTED)
+        };
+        let cleared = history.sources.extract_if(.., |source| is_meant(&source.label));
         let cleared: Labels = cleared.map(|source| source.label).collect();
         if cleared.contains(&Label::SECRET) {
             history.kept.clear();
@@ -197,6 +210,9 @@ impl Session {
         }
         live.history = history;
         live.news.cleared = true;
+        if cleared.contains(&Label::UNTRUSTED) {
+            self.finish_work(live)?;
+        }
         self.log(Entry::Clear { by, labels: cleared.clone() });
         self.enforce(live).map(|()| cleared)
     }
@@ -207,6 +223,8 @@ impl Live {
         source.from = self.redactor.redact(&source.from);
         source.call = source.call.map(|call| self.redactor.redact(&call));
         self.history.take_in([source.clone()]);
+        // The labels of unreviewed files are no longer its only ones.
+        self.working.undoable = None;
         self.last_content = Some(source);
     }
 }

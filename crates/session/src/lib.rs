@@ -8,6 +8,7 @@
 mod answers;
 mod auditing;
 mod conversation;
+mod fetches;
 mod file_writes;
 mod grants;
 mod hooks;
@@ -18,12 +19,14 @@ mod opens;
 mod questions;
 mod reach;
 mod refusals;
+pub mod review;
 mod roles;
 mod services;
 mod stand_ins;
 mod taintguard;
 mod uses;
 mod wishes;
+mod work;
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -113,6 +116,7 @@ struct Live {
     refusals: refusals::RefusalCounter,
     news: notice::News,
     uses: uses::Uses,
+    working: work::Working,
     warnings: Vec<String>,
     redactor: Redactor,
 }
@@ -225,7 +229,13 @@ impl Session {
         if let Err(error) = self.point_links(live) {
             tracing::error!("session {}: {error:#}", self.id());
         }
-        let rules = Rules { relay: Some(self.shared.relay), ..self.permissions(live).rules() };
+        let rules = Rules {
+            relay: Some(self.shared.relay),
+            open_paths: self.open_paths(live),
+            reports_fetches: self.watches_fetches(live),
+            proxy_ports: live.services.local_proxy_ports.clone(),
+            ..self.permissions(live).rules()
+        };
         if live.enforced.as_ref() == Some(&rules) {
             return Ok(());
         }
@@ -317,6 +327,7 @@ impl Session {
             pid: refusal.pid,
             target: refusal.target.clone().map_text(|text| redactor.redact(text)),
             rule: rule.into(),
+            is_sealed: matches!(&refusal.target, Target::Write { path } if self.info.doors.is_sealed(path)),
             count: 1,
             first: now,
             last: now,
@@ -359,6 +370,9 @@ impl Session {
         live.services.is_off = true;
         self.remove_stand_ins();
         self.narrowed.send_modify(|times| *times += 1);
+        if let Err(error) = self.finish_work(live) {
+            tracing::error!("session {}: {error:#}", self.id());
+        }
         let watched = conversation::watched(&self.info, &live.history);
         if let Err(error) =
             self.shared.store.finish(&self.info, &live.history, &self.report_of(live), &watched)

@@ -2,6 +2,7 @@
 
 use taint_agents::notice::{HOLDS, PREFIX};
 use taint_policy::Destination;
+use taint_policy::Label;
 use taint_rules::State;
 use taint_system::text::{list, quoted, shell_word};
 use taint_wire::refusal::{Target, program};
@@ -71,12 +72,12 @@ impl News {
         };
         let refused = attempts(false).map(|attempts| format!("Refused: {attempts}."));
         let advice = match state {
- _ if can_retry && refused.is_none() => "",
+            _ if can_retry && refused.is_none() => "",
             State::Restricted => {
                 "Outbound connections and credential files are closed; local work goes on, and so do downloads of the project's packages and reads of origin. Do not try another route: if the task needs one, tell the user."
             }
             State::Guarded => {
-                "Work goes on, but files that run later and the guard's own settings are closed. Do not try another route around a refusal: tell the user."
+                "Work goes on, but writes outside the workspace, temporary folders and caches are closed, and so are files that run later. Do not try another route around a refusal: tell the user."
             }
             State::Clean => "Do not try another route around a refusal: tell the user.",
         };
@@ -87,8 +88,10 @@ impl News {
             refused.clone(),
             attempts(true)
                 .map(|attempts| format!("Refused, because bulk reads skip credentials: {attempts}.")),
-            can_retry.then(|| "What is now allowed was refused before the answer, so run the command again.".into()),
-Some(advice.to_owned()).filter(|advice| !advice.is_empty()),
+            can_retry.then(|| {
+                "What is now allowed was refused before the answer, so run the command again.".into()
+            }),
+            Some(advice.to_owned()).filter(|advice| !advice.is_empty()),
         ];
         let grantable = refusals
             .iter()
@@ -109,8 +112,9 @@ Some(advice.to_owned()).filter(|advice| !advice.is_empty()),
     }
 }
 
-/// "This session has read A (private, untrusted) and B (secret)."
+/// "This session has read from A (private, untrusted) and B (secret)."
 pub fn readings(sources: &[Source]) -> String {
+    let sources: Vec<_> = sources.iter().filter(|source| source.label != Label::FILES).collect();
     let alike = sources.chunk_by(|first, second| first.from == second.from);
     let each = alike
         .map(|alike| format!("{} ({})", alike[0].from, list(alike.iter().map(|source| &source.label), ", ")));

@@ -219,6 +219,7 @@ impl Permissions<'_> {
                 Destination::Listen(port) => rules.open_ports.push(port),
                 Destination::Unix(path) => rules.open_sockets.push(path),
                 Destination::File(_)
+                | Destination::Write(_)
                 | Destination::Service(_)
                 | Destination::Tool(_)
                 | Destination::Development { .. } => {}

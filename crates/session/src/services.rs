@@ -11,6 +11,7 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use serde_json::{Value, json};
 use taint_policy::Destination;
+use taint_services::settings::Settings;
 use taint_system::delegate::Delegate;
 use taint_system::lines;
 use taint_system::process::{Environment, Process};
@@ -18,6 +19,7 @@ use taint_wire::audit::Use;
 use taint_wire::broker::{Briefing, Handover, Query, Ready};
 use taint_wire::session::Source;
 
+use crate::wishes::is_local;
 use crate::{Live, Session, Standing};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -31,6 +33,7 @@ pub struct Services {
     /// No broker is to be started: it has failed, or the workspace was not read before the first label.
     pub is_off: bool,
     pub ready: Ready,
+    pub local_proxy_ports: Vec<u16>,
     broker: Option<Arc<Broker>>,
     losses: usize,
 }
@@ -46,13 +49,26 @@ impl Services {
     }
 
     pub fn stop(&mut self) {
-        *self = Self { environment: self.environment.take(), ..Self::default() };
+        *self = Self {
+            environment: self.environment.take(),
+            local_proxy_ports: std::mem::take(&mut self.local_proxy_ports),
+            ..Self::default()
+        };
     }
 }
 
 impl Session {
     pub fn set_environment(&self, environment: Environment) {
-        self.live.lock().services.environment = Some(environment);
+        let settings = Settings {
+            home: self.info.user.home.clone(),
+            workspace: self.info.inputs.workspace.clone(),
+            environment,
+        };
+        let services = &mut self.live.lock().services;
+        let fronts = settings.proxies().into_iter().map(|proxy| proxy.front);
+        services.local_proxy_ports =
+            fronts.filter(|front| is_local(&front.host)).map(|front| front.port).collect();
+        services.environment = Some(settings.environment);
     }
 
     pub fn environment(&self) -> Option<Environment> {
@@ -60,15 +76,17 @@ impl Session {
     }
 
     /// Has a broker running if the session is labelled. Without one, it only lacks the services.
-/// Returns whether one was due.
-pub(crate) fn start_services(&self, live: &mut Live) -> bool {
-if live.history.sources.is_empty() || live.services.is_off || live.services.broker.is_some() { return false; }
+    /// Returns whether one was due.
+    pub(crate) fn start_services(&self, live: &mut Live) -> bool {
+        if live.history.sources.is_empty() || live.services.is_off || live.services.broker.is_some() {
+            return false;
+        }
         if let Err(error) = self.start_broker(live) {
             live.services.is_off = true;
             live.warnings.push(format!("registries and origin are closed to this session: {error:#}"));
             tracing::error!("session {}: no services: {error:#}", self.id());
         }
-true
+        true
     }
 
     fn start_broker(&self, live: &mut Live) -> Result<()> {
@@ -169,6 +187,11 @@ true
                 Standing::Waiting => None,
                 standing => Some(standing == Standing::Granted),
             }),
+            Query::Pushed(commits) => json!(
+                self.shared
+                    .store
+                    .change_work(self.id(), |work| work.pushed.extend(commits.iter().cloned()))?
+            ),
             Query::Used(used) => json!(self.used(used)),
             Query::Refused(refusal) => json!(self.refused(refusal)),
         })

@@ -32,6 +32,10 @@ const HANDED_OVER: [(&[&str], &str); 3] = [
 const LONGEST_ARGUMENT: usize = 240;
 const MOST_ARGUMENTS: usize = 12;
 
+pub fn is_local(host: &str) -> bool {
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 impl Session {
     /// None for what is never offered.
     pub(crate) fn wish_for(&self, live: &Live, refusal: &Refusal, once: Once) -> Option<Wish> {
@@ -56,6 +60,7 @@ impl Session {
                     (grant, is_bounded, once) = (development, true, Once::NotOffered);
                 }
             }
+            Target::Write { .. } => what += ". What it writes there may run later, outside the guard",
             Target::Socket { path } => {
                 let handed_over = HANDED_OVER
                     .iter()
@@ -87,24 +92,29 @@ impl Session {
         match &refusal.target {
             Target::Host { name, .. } => taint_services::is_background(name) || is_agents(),
             Target::Address { .. } | Target::Service { .. } | Target::Socket { .. } => is_agents(),
- // The agent updates its plugins with these, and they may have ended by now.
- Target::Write { path } => self.info.agent.is_some() && self.is_agents_state(path) && AGENTS_HELPERS.contains(&refusal.program.as_str()),
+            // The agent updates its plugins with these, and they may have ended by now.
+            Target::Write { path } => {
+                self.info.agent.is_some()
+                    && self.is_agents_state(path)
+                    && AGENTS_HELPERS.contains(&refusal.program.as_str())
+            }
             _ => false,
         }
     }
 
-    fn is_agents_state(&self, path: &Path) -> bool { self.info.doors.agent_state.iter().any(|state| path.starts_with(state)) }
+    fn is_agents_state(&self, path: &Path) -> bool {
+        self.info.doors.agent_state.iter().any(|state| path.starts_with(state))
+    }
 
-/// A resolver, a proxy and the model's host each lead on to anywhere.
+    /// A resolver, a proxy and the model's host each lead on to anywhere, and so do the guard's own files.
     pub(crate) fn is_never_offered(&self, live: &Live, target: &Target) -> bool {
         let (host, port) = match target {
             Target::Host { name, port } => (name.clone(), *port),
             Target::Address { address } => (address.ip().to_string(), Some(address.port())),
+            Target::Write { path } => return self.info.doors.is_sealed(path) || self.is_agents_state(path),
             _ => return false,
         };
-        let is_local = |host: &str| {
-            host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
-        };
+
         let is_at = |name: &str, other_port: u16| {
             if is_local(name) { is_local(&host) && port == Some(other_port) } else { name == host }
         };

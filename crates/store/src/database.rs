@@ -124,10 +124,11 @@ fn connect(path: &Path) -> Result<Connection> {
     if format == 0 {
         connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"))?;
     }
-    // Earlier releases pass over this table, so it needs no new format.
+    // Earlier releases pass over these tables, so they need no new format.
     connection.execute_batch(
-        "CREATE TABLE IF NOT EXISTS projects (digest TEXT PRIMARY KEY, project TEXT NOT NULL) STRICT;",
-    )?;
+"CREATE TABLE IF NOT EXISTS projects (digest TEXT PRIMARY KEY, project TEXT NOT NULL) STRICT;
+         CREATE TABLE IF NOT EXISTS work (session TEXT PRIMARY KEY, user INTEGER NOT NULL, folders TEXT NOT NULL, record TEXT NOT NULL) STRICT;",
+)?;
     Ok(connection)
 }
 

@@ -22,7 +22,7 @@ pub const MOST_CONVERSATIONS: u32 = 20_000;
 /// For each conversation that a session has watched to its end, what its transcript then held.
 pub type Watched = BTreeMap<String, Extent>;
 
-pub struct Store(Database);
+pub struct Store(pub(crate) Database);
 
 impl Store {
     pub fn open(state: &Path) -> Result<Self> {

@@ -5,3 +5,4 @@
 pub mod audit;
 mod database;
 pub mod labels;
+mod work;

@@ -1,6 +1,8 @@
 //! Wall-clock time as it is stored and shown: RFC 3339, in UTC.
 
 use std::fmt;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,9 @@ use serde::{Deserialize, Serialize};
 pub struct Time(SystemTime);
 
 impl Time {
+    /// What is lost when one is stored.
+    pub const PRECISION: Duration = Duration::from_millis(1);
+
     pub fn now() -> Self {
         Self(SystemTime::now())
     }
@@ -29,6 +34,20 @@ impl Time {
     /// Whether `later` is at most `span` after this.
     pub fn within(self, later: Self, span: Duration) -> bool {
         later.0 <= self.0 + span
+    }
+
+    /// When a file's content, name or mode last changed. No process can set that back.
+    pub fn of_change(file: &Metadata) -> Self {
+        Self(
+            SystemTime::UNIX_EPOCH
+                + Duration::new(file.ctime().try_into().unwrap_or(0), file.ctime_nsec() as u32),
+        )
+    }
+
+    /// The earliest time that a file changed from then on can have, since the disk's clock goes in ticks.
+    pub fn on_disk(self) -> Self {
+        let tick = Duration::try_from(rustix::time::clock_getres(rustix::time::ClockId::RealtimeCoarse));
+        Self(self.0 - tick.unwrap_or_default())
     }
 
     pub fn is_past(self) -> bool {

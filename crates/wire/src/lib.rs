@@ -16,3 +16,4 @@ pub mod refusal;
 pub mod rules;
 pub mod session;
 pub mod supervisor;
+pub mod work;

@@ -79,6 +79,13 @@ pub enum Request {
         #[serde(flatten)]
         response: Response,
     },
+    /// Answered with the list of [`crate::work::Unreviewed`] files of the workspace that `folder` is in. If
+    /// `accept` is that list's fingerprint, they count as reviewed from then on.
+    Review {
+        folder: PathBuf,
+        #[serde(default)]
+        accept: Option<String>,
+    },
     /// Also for a session that has ended.
     Why {
         session: Option<String>,

@@ -39,7 +39,7 @@ pub enum Target {
     Credential {
         path: PathBuf,
     },
-    /// A change to a protected or published path.
+    /// A change to a path that is protected, published or outside the places where a session works.
     Write {
         path: PathBuf,
     },
@@ -78,7 +78,8 @@ impl Target {
             Self::Socket { path } => return Some(Destination::Unix(path.clone())),
             Self::Credential { path } => return Some(Destination::File(path.clone())),
             Self::Service { grant, .. } => return grant.clone().map(Destination::Service),
-            Self::Write { .. } | Self::Action { .. } | Self::Tool { .. } => return None,
+            Self::Write { path } => return Some(Destination::Write(path.clone())),
+            Self::Action { .. } | Self::Tool { .. } => return None,
         };
         text.parse()
             .ok()

@@ -22,6 +22,15 @@ pub struct Rules {
     pub open_ports: Vec<u16>,
     /// Granted Unix sockets.
     pub open_sockets: Vec<PathBuf>,
+    /// Granted files and folders, and the agent's folders for its conversations.
+    #[serde(default)]
+    pub open_paths: Vec<PathBuf>,
+    /// Report each tool that reaches the outside.
+    #[serde(default)]
+    pub reports_fetches: bool,
+    /// The loopback ports that lead outside all the same.
+    #[serde(default)]
+    pub proxy_ports: Vec<u16>,
     /// What comes of using ssh-agent or one of `credential_services`, until the session is restricted.
     #[serde(default)]
     pub service_use: ServiceUse,
@@ -75,11 +84,12 @@ impl Rules {
             let list = if route.via == Via::Direct { List::Direct } else { List::Gateway };
             (list(route.role), route.port.unwrap_or(ANY_PORT), route.network)
         });
-        let listeners =
-            self.open_ports.iter().flat_map(|&port| everywhere().map(|all| (List::Listeners, port, all)));
+        let on_port = |list| move |&port| everywhere().map(|all| (list, port, all));
+        let listeners = self.open_ports.iter().flat_map(on_port(List::Listeners));
+        let proxies = self.proxy_ports.iter().flat_map(on_port(List::LocalProxies));
         let services =
             self.credential_services.iter().map(|&network| (List::CredentialServices, ANY_PORT, network));
-        let entries = routes.chain(listeners).chain(services);
+        let entries = routes.chain(listeners).chain(proxies).chain(services);
         entries.map(|(list, port, network)| (list.number(network.addr().is_ipv4()), port, network))
     }
 
@@ -91,6 +101,17 @@ impl Rules {
             || before.routes.iter().any(|route| !self.routes.contains(route))
             || before.open_ports.iter().any(|port| !self.open_ports.contains(port))
             || before.open_sockets.iter().any(|socket| !self.open_sockets.contains(socket))
+            || before.open_paths.iter().any(|path| !self.open_paths.contains(path))
+    }
+
+    /// The part that the doors depend on.
+    pub fn for_doors(&self) -> Self {
+        Self {
+            state: self.state,
+            open_sockets: self.open_sockets.clone(),
+            open_paths: self.open_paths.clone(),
+            ..Self::default()
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use taint_agents::event::Extent;
 use taint_agents::setup::Setup;
 use taint_policy::Layer;
 use taint_policy::doors::Doors;
+use taint_policy::{BuiltInSource, Policy};
 use taint_policy::{Destination, Fired, Inputs, Label, Labels, Preset};
 use taint_rules::State;
 use taint_system::process::{Identity, Process};
@@ -46,6 +47,9 @@ pub struct SessionInfo {
     #[serde(default)]
     pub is_wrapped: bool,
     pub setup: Setup,
+    /// The other worktrees of the workspace's repository.
+    #[serde(default)]
+    pub worktrees: Vec<PathBuf>,
     /// The names of the environment variables that hand tool processes a credential.
     pub tokens: Vec<String>,
     pub inputs: Inputs,
@@ -56,6 +60,19 @@ pub struct SessionInfo {
     #[serde(default)]
     pub stand_ins: Option<StandIns>,
     pub mechanisms: Mechanisms,
+}
+
+impl SessionInfo {
+    /// `sources`, and the one that an agent's `untrusted` brings along.
+    pub fn with_own_files(&self, policy: &Policy, mut sources: Vec<Source>) -> Vec<Source> {
+        let is_due = self.agent.is_some()
+            && policy.has_source(BuiltInSource::OwnFiles)
+            && sources.iter().any(|source| source.label == Label::UNTRUSTED);
+        sources.extend(
+            is_due.then(|| Source::new(Label::FILES, BuiltInSource::OwnFiles.id(), "the user's own files")),
+        );
+        sources
+    }
 }
 
 /// What has happened since, as far as it must outlive the daemon.
@@ -99,6 +116,11 @@ impl History {
 
     pub fn labels(&self) -> Labels {
         self.sources.iter().map(|source| source.label.clone()).collect()
+    }
+
+    /// What an answer is given for: `files` comes with `untrusted`, and stands for nothing that was read.
+    pub fn labels_of_content(&self) -> Labels {
+        self.labels().into_iter().filter(|label| *label != Label::FILES).collect()
     }
 
     /// Returns the sources whose labels were new.
@@ -200,6 +222,9 @@ pub struct Tally {
     pub enforced: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call: Option<String>,
+    /// No grant would open its path.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_sealed: bool,
     /// The last labelled content that the session took in before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<Source>,
@@ -212,6 +237,11 @@ impl Tally {
     pub const BACKGROUND: &str = "background";
     /// The rule for a name's look-up, where the connection that follows is asked about.
     pub const LOOK_UP: &str = "look-up";
+
+    /// The grant that would let it through.
+    pub fn remedy(&self) -> Option<Destination> {
+        self.target.destination().filter(|_| !self.is_sealed)
+    }
 
     /// A routine refusal raises no question and fails no job.
     pub fn is_routine(&self) -> bool {

@@ -100,6 +100,11 @@ pub enum FromSupervisor {
         query: Query,
     },
     Refused(Refusal),
+    /// A tool is reaching the outside.
+    Fetching {
+        pid: u32,
+        arguments: Vec<String>,
+    },
 }
 
 /// Where a credential may turn up before a scan has seen it, as when an editor saves one anew.

@@ -25,7 +25,7 @@ const SAME_COMMAND: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME, origin:ACT or tool:NAME
+    /// host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH, write:PATH, listen:PORT, package:NAME, origin:ACT or tool:NAME
     #[arg(value_name = "DEST", required_unless_present = "last")]
     destinations: Vec<Destination>,
     /// What the last refused program wanted; shows it and asks
@@ -150,6 +150,7 @@ pub fn absolute(destination: Destination) -> Result<Destination> {
     };
     Ok(match destination {
         Destination::File(path) => Destination::File(resolve(&path)?),
+        Destination::Write(path) => Destination::Write(resolve(&path)?),
         Destination::Unix(path) if !path.as_os_str().as_encoded_bytes().starts_with(b"@") => {
             Destination::Unix(resolve(&path)?)
         }
@@ -164,7 +165,7 @@ pub fn wishes(report: &Report) -> Vec<(&Tally, Destination)> {
         .iter()
         .rev()
         .filter(|tally| !tally.is_routine())
-        .filter_map(|tally| Some((tally, tally.target.destination()?)));
+        .filter_map(|tally| Some((tally, tally.remedy()?)));
     let mut open: Vec<_> = grantable
         .filter(|(_, destination)| report.grants.iter().all(|grant| !grant.destination.includes(destination)))
         .collect();

@@ -12,6 +12,7 @@ mod log;
 mod mcp;
 mod policy;
 mod report;
+mod review;
 mod revoke;
 mod run;
 mod scratch;
@@ -60,6 +61,8 @@ enum Command {
     Allow(allow::Options),
     /// Take a grant back from a session, and cut its connections
     Revoke(revoke::Options),
+    /// Show what labelled sessions have written in this workspace, and accept it
+    Review(review::Options),
     /// End every process of a session
     Stop(Choice),
     /// Print the daemon's metrics in Prometheus's text format
@@ -155,6 +158,7 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Why(options) => status::why(options, socket),
         Command::Allow(options) => allow::run(options, socket),
         Command::Revoke(options) => revoke::revoke(options, socket),
+        Command::Review(options) => review::run(&options, socket),
         Command::Stop(choice) => revoke::stop(choice, socket),
         Command::Metrics => doctor::metrics(socket),
         Command::Label(options) => labels::label(options, socket),

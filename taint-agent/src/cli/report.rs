@@ -106,8 +106,7 @@ fn tell(report: &Report, refusals: &[&Tally]) {
     let mut lines = vec![format!("taint-agent: {}", holdings(&report.sources))];
     for tally in refusals.iter().take(MOST_SHOWN) {
         let remedy = tally
-            .target
-            .destination()
+            .remedy()
             .map(|destination| format!("; --allow {} lets it through", shell_word(destination)));
         let line = format!("{verb}: {tally}{}", remedy.unwrap_or_default());
         lines.push(if is_on_github() {

@@ -9,6 +9,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, bail, ensure};
 use nix::poll::PollTimeout;
 use taint_agents::{Agent, Wiring, texts};
+use taint_policy::Label;
 use taint_policy::{Destination, Layer, LayerKind, Preset};
 use taint_reader::policy_files;
 use taint_seccomp::Supervision;
@@ -24,6 +25,7 @@ use taint_wire::backend::{Mechanism, Scope};
 use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::{Description, Request, Start, Started, UNWATCHABLE};
 use taint_wire::session::Report;
+use taint_wire::work::{Unreviewed, summary};
 
 use super::report;
 
@@ -43,7 +45,7 @@ pub struct Options {
     /// Labels to start with
     #[arg(long, value_name = "LABEL", value_delimiter = ',')]
     label: Vec<String>,
-    /// Stays open when restricted: host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH, listen:PORT, package:NAME, origin:push, origin:pr or origin:comment
+    /// Stays open when restricted: host[:port], *.domain, an address or CIDR, unix:PATH, file:PATH, write:PATH, listen:PORT, package:NAME, origin:push, origin:pr or origin:comment
     #[arg(long, value_name = "DEST")]
     allow: Vec<Destination>,
     /// Record what would be refused, and refuse nothing
@@ -189,7 +191,24 @@ fn launch(
     let report = client
         .and_then(|mut client| client.call::<Report>(&why).ok())
         .map_or_else(|| last_word(&socket, daemon.on_demand, &why), Ok);
+    if let Ok(report) = &report
+        && report.labels.contains(&Label::UNTRUSTED)
+    {
+        tell_of_unreviewed(&socket, report);
+    }
     options.report.conclude(outputs, report, status)
+}
+
+fn tell_of_unreviewed(socket: &Path, report: &Report) {
+    let request = Request::Review { folder: report.workspace.clone(), accept: None };
+    let files: Vec<Unreviewed> =
+        Client::connect(Some(socket)).and_then(|mut client| client.call(&request)).unwrap_or_default();
+    if !files.is_empty() {
+        eprintln!(
+            "taint-agent: {} will label later sessions here. `taint-agent review` shows them",
+            summary(&files, &report.workspace)
+        );
+    }
 }
 
 fn reach_daemon(socket: Option<&Path>) -> Result<(Client, Description)> {

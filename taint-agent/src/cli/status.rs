@@ -108,8 +108,7 @@ pub fn explain(report: &Report, timeline: Vec<String>) -> String {
         let remedy = match report.ended {
             None => allow_command(&report.id, [tally]),
             Some(_) => tally
-                .target
-                .destination()
+                .remedy()
                 .map(|destination| format!("taint-agent run --allow {} ...", shell_word(destination))),
         };
         lines.extend(remedy.map(|command| format!("      to let it through: {command}")));

@@ -81,7 +81,7 @@ impl Survey {
                 .for_each(|labels| _ = labels.insert(source.label.clone())),
             // Two exports of one log may overlap.
             Entry::Refusal(tally) if !tally.is_routine() && self.seen.insert((key.clone(), record.seq)) => {
-                let grant = tally.target.destination();
+                let grant = tally.remedy();
                 let what = grant.as_ref().map_or_else(|| tally.target.to_string(), ToString::to_string);
                 let need = self.needs.entry(what).or_insert(Need {
                     grant,
@@ -114,6 +114,7 @@ impl Need {
         };
         let reason = wide.opened_by(grant).or(match grant {
             Destination::File(_) => Some("a credential"),
+            Destination::Write(_) => Some("a place whose files may run later"),
             Destination::Unix(_) => Some("a socket, whose server may act for the session"),
             _ => None,
         });

@@ -62,7 +62,7 @@ impl Daemon {
             missed.extend(every_label(&policy, UNSTORED_LABEL));
         }
         // Before the rules are written, or the session would be open for a moment.
-        let added = history.take_in(missed);
+        let added = history.take_in(info.with_own_files(&policy, missed));
         let (running, inventory_use) = self.assemble(info, history, policy, kernel_session, &git_settings)?;
         running.session.resume(added);
         running.catch_up(&self.registry)?;

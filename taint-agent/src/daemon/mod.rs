@@ -22,6 +22,7 @@ mod sessions;
 mod socket;
 mod supervisor_link;
 mod supervisors;
+mod unreviewed;
 mod wrapped;
 
 use std::sync::Arc;

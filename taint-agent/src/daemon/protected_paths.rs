@@ -33,6 +33,8 @@ pub fn doors(
     let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
 
     let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+    survey.worktrees.iter().for_each(|worktree| doors.add_workspace(worktree));
+    doors.writable.extend(survey.git_folder.clone().filter(|folder| !folder.starts_with(&inputs.workspace)));
     add_launch(&mut doors, setup, start);
     doors
 }
@@ -40,6 +42,7 @@ pub fn doors(
 /// Adds what follows from a command's environment and, for an agent, its configuration.
 pub fn add_launch(doors: &mut Doors, setup: &Setup, start: &Start) {
     doors.protected.extend(setup.settings.iter().cloned());
+    setup.folders.iter().for_each(|folder| doors.add_workspace(folder));
     doors.add_surroundings(&start.environment, &start.folder);
     // That is how hooks and settings are switched off.
     doors.protected.retain(|path| path != "/dev/null");

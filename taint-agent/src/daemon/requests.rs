@@ -1,5 +1,6 @@
 //! What each request does, and who may make it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +10,16 @@ use taint_agents::Agent;
 use taint_agents::claude::OLDEST_VERSION;
 use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
+use taint_reader::policy_files;
 use taint_rules::Role;
+use taint_session::review::Review;
 use taint_system::text::quoted;
+use taint_system::user::User;
 use taint_wire::audit::{Entry, Filter};
 use taint_wire::protocol::{Description, Launch, Request, Status};
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Report, Source};
+use taint_wire::work::Unreviewed;
 
 use super::peer::Peer;
 use super::registry::{Place, UNKNOWN_SESSION};
@@ -83,6 +88,9 @@ impl Daemon {
             Request::Answer { session, response } => to_value(
                 self.choose_from_outside(peer, &place, session.as_deref())?.session.answer(&response)?,
             ),
+            Request::Review { folder, accept } => {
+                to_value(self.review(peer, &place, &folder, accept.as_deref())?)
+            }
             Request::Health => {
                 ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
                 to_value(self.health()?)
@@ -191,12 +199,39 @@ impl Daemon {
             return Ok(Answer::default());
         }
         let is_enrolling = matches!(place, Place::Outside);
-        let session = &self.join(peer, place, report.agent)?.session;
+        let running = self.join(peer, place, report.agent)?;
+        let session = &running.session;
         // Where every process is a tool, there is no role for a forged message to borrow.
-        session.answer_hook(
-            report,
-            is_enrolling || session.info.agent.is_none() || session.is_agents_hook(peer.process),
-        )
+        let is_authentic =
+            is_enrolling || session.info.agent.is_none() || session.is_agents_hook(peer.process);
+        let answer = session.answer_hook(report, is_authentic)?;
+        if is_authentic {
+            session.rest_unless(|servers| running.has_tools(peer.process, servers))?;
+        }
+        Ok(answer)
+    }
+
+    /// From inside a session, only its own files can be listed.
+    fn review(
+        &self,
+        peer: &Peer,
+        place: &Place,
+        folder: &Path,
+        accept: Option<&str>,
+    ) -> Result<Vec<Unreviewed>> {
+        if let (Place::Inside(running), None) = (place, accept) {
+            return running.session.review().files();
+        }
+        ensure!(matches!(place, Place::Outside), OUTSIDE_ONLY);
+        let environment = peer.process.environment()?;
+        let sudoer = User::behind_sudo(&environment)?.filter(|_| peer.uid == 0);
+        let user = sudoer.map_or_else(|| User::of(peer.process, &environment), |(user, _)| Ok(user))?;
+        let workspace = user.with_rights(|| policy_files::workspace(folder, &user.home));
+        let mut review = Review { store: &self.shared.store, user: &user, places: vec![workspace.clone()] };
+        let own = review.works()?.into_iter().filter(|work| work.workspace == workspace);
+        review.places.extend(own.flat_map(|work| work.folders).collect::<Vec<_>>());
+        accept.map(|shown| review.accept(shown)).transpose()?;
+        review.files()
     }
 
     fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {

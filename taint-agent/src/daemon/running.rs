@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use super::Registry;
 use super::supervisor_link::SupervisorLink;
 
-const MOST_QUEUED_REFUSALS: usize = 1024;
+const MOST_QUEUED_REPORTS: usize = 1024;
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Running {
@@ -47,7 +47,9 @@ impl Running {
     /// Has a report handled soon.
     pub fn deliver(self: &Arc<Self>, registry: &Registry, report: What) {
         let mut waiting = self.inbox.waiting.lock();
-        if waiting.len() < MOST_QUEUED_REFUSALS || !matches!(report, What::Refused { .. }) {
+        if waiting.len() < MOST_QUEUED_REPORTS
+            || !matches!(report, What::Refused { .. } | What::Fetching { .. })
+        {
             waiting.push(report);
         }
         if waiting.len() == 1 {
@@ -68,6 +70,7 @@ impl Running {
     fn handle(&self, report: What) -> Result<()> {
         match (report, &self.kernel_session) {
             (What::Refused { refusal, .. }, _) => self.session.refused(refusal),
+            (What::Fetching { process, arguments }, _) => self.session.saw_fetch(process, &arguments)?,
             (What::Tripped { program, service }, _) => {
                 _ = self.session.judge_service_use(&program, &service.ip().to_string())?
             }
@@ -137,6 +140,15 @@ impl Running {
             std::thread::sleep(GRACE / 10);
         }
         Ok(())
+    }
+
+    /// Whether a process that could write is running, other than `servers`, `hook` and those that it descends from.
+    pub fn has_tools(&self, hook: Process, servers: &[Process]) -> bool {
+        let (info, own) = (&self.session.info, hook.ancestors().collect::<Vec<_>>());
+        let is_tool = |process: &Process| {
+            !own.contains(process) && !process.ancestors().any(|it| servers.contains(&it))
+        };
+        info.agent.is_none() || info.is_wrapped || self.processes().iter().any(is_tool)
     }
 
     fn processes(&self) -> Vec<Process> {

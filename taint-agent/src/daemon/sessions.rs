@@ -10,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use taint_kernel::kernel::KernelSession;
 use taint_kernel::security_enforcer::SecurityEnforcer;
+use taint_policy::BuiltInSource;
 use taint_policy::{Policy, origin_name};
 use taint_reader::{Reader, Survey};
 use taint_rules::Role;
@@ -29,6 +30,7 @@ use taint_wire::broker::StandIns;
 use taint_wire::protocol::{Start, Started, UNWATCHABLE};
 use taint_wire::rules::Enforcement;
 use taint_wire::session::{History, SessionInfo};
+use taint_wire::work::summary;
 use tokio::io::Interest;
 use tokio::task::JoinSet;
 
@@ -103,13 +105,16 @@ impl Daemon {
             );
             self.shared.audit.append(user.uid, "", Entry::Daemon { what });
         };
-        let survey = reader.survey(&start).inspect_err(complain)?;
+        let mut survey = reader.survey(&start).inspect_err(complain)?;
         let Compiled { policy, inputs, warnings } =
             self.compile(&mut reader, &survey.inputs).inspect_err(complain)?;
+        if policy.has_source(BuiltInSource::Unreviewed) && start.agent.is_some() {
+            self.leave_out_unreviewed(&mut reader, &user, &start, &mut survey)?;
+        }
         drop(reader);
         policy.credentials().stores().iter().try_for_each(|store| check_watchable(&user, store))?;
         let doors = super::protected_paths::doors(&self.paths, &user, &survey, &policy, &start, launcher);
-        let Survey { setup, variables, git_settings, agent_version, .. } = survey;
+        let Survey { setup, variables, git_settings, agent_version, worktrees, .. } = survey;
         let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
         let (secrets, tokens) = secrets_in(&start, variables, &policy);
@@ -131,6 +136,7 @@ impl Daemon {
             command: plain(program_name(start.arguments.first().context("there is no command")?)),
             agent: start.agent,
             setup,
+            worktrees,
             tokens,
             is_wrapped: false,
             is_rehearsal: start.is_rehearsal,
@@ -170,8 +176,16 @@ impl Daemon {
                 ci_run,
             },
         );
-        let entered =
-            session.save().and_then(|()| session.add_labels(labels)).and_then(|()| running.take_in(leader));
+        let entered = session.save().and_then(|()| session.inherit_work()).and_then(|files| {
+            warnings.extend((!files.is_empty()).then(|| {
+                format!(
+                    "this session starts with the labels of {}. `taint-agent review` shows them",
+                    summary(&files, &session.info.inputs.workspace)
+                )
+            }));
+            session.add_labels(labels)?;
+            running.take_in(leader)
+        });
         self.watch_for_end(running.clone(), inventory_use)?;
         entered.map(|()| (running, warnings))
     }

@@ -120,6 +120,9 @@ impl Connection {
                 FromSupervisor::Refused(refusal) => {
                     self.current().deliver(&self.registry, What::Refused { refusal, dropped: None })
                 }
+                FromSupervisor::Fetching { pid, arguments } => self
+                    .current()
+                    .deliver(&self.registry, What::Fetching { process: Process(pid), arguments }),
                 FromSupervisor::Ask { serial, query } => {
                     ensure!(Arc::strong_count(&turns) <= MOST_QUERIES_WAITING, "too many queries at once");
                     let (connection, turns, outbox) = (self.clone(), turns.clone(), outbox.clone());

@@ -3,6 +3,7 @@
 //! These give clear errors. What makes the promise hold is [`crate::egress`], which sees every packet.
 
 use core::ptr::{read_volatile, write_volatile};
+use taint_ebpf::kernel_field::Field;
 
 use aya_ebpf::bindings::{bpf_sock, bpf_sock_addr};
 use aya_ebpf::macros::{cgroup_sock, cgroup_sock_addr};
@@ -13,11 +14,13 @@ use taint_ebpf::table::{Session, Socket};
 use taint_rules::Role;
 use taint_rules::address::{Endpoint, LOOPBACK, as_loopback, from_ipv4, is_ipv4};
 use taint_rules::network::{
-    Flow, FlowVerdict, Peer, Protocol, Redirect, judge_flow, redirect, uses_credential_service,
+    Flow, FlowVerdict, Peer, Protocol, Redirect, judge_flow, may_fetch, redirect, uses_credential_service,
 };
 use taint_rules::routes::DNS_PORT;
 
-use crate::maps::{self, TRIPPED};
+use crate::kernel::current_task;
+use crate::lineage::report_arguments;
+use crate::maps::{self, FETCHERS, TRIPPED};
 use crate::network::{Routes, TCP, peer, protocol_of, report};
 
 const REFUSE: i32 = 0;
@@ -108,6 +111,13 @@ impl<const V6: bool> Call<V6> {
         let loopback = as_loopback(&wanted.address);
         let remote = Endpoint { address: loopback.unwrap_or(wanted.address), ..wanted };
         let flow = Flow { role, protocol: protocol_of(self.protocol()), remote, accepted_on: 0 };
+        if session.has(Session::REPORTS_FETCHES)
+            && may_fetch(&Routes(id), &flow)
+            && !report_fetch(session.generation)
+            && !session.has(Session::AUDIT_ONLY)
+        {
+            return REFUSE;
+        }
         if !session.has(Session::RESTRICTED) {
             return watch_credential_services(&session, tag, &flow);
         }
@@ -151,6 +161,22 @@ impl<const V6: bool> Call<V6> {
         }
         ALLOW
     }
+}
+
+/// Once for each program. Returns whether the daemon will hear of it.
+#[inline(never)]
+fn report_fetch(generation: u32) -> bool {
+    let memory = current_task().follow(Field::TaskMemory);
+    let key = [
+        u64::from(generation) << 32 | u64::from(maps::current_pid()),
+        memory.0,
+        memory.read(Field::ArgumentsStart),
+    ];
+    FETCHERS.get_ptr(key).is_some()
+        || report_arguments(memory, kind::FETCHING, 0) && {
+            let _ = FETCHERS.insert(key, 1, 0);
+            true
+        }
 }
 
 /// Using one is refused, or restricts the session here and now. The daemon adds the label afterwards.

@@ -47,6 +47,12 @@ pub fn read_at<T: Pod>(address: u64) -> T {
     }
 }
 
+#[inline(always)]
+pub fn current_task() -> Object {
+    // SAFETY: the helper takes no pointer.
+    Object(unsafe { aya_ebpf::helpers::generated::bpf_get_current_task() })
+}
+
 /// The address of a kernel structure.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Object(pub u64);

@@ -50,23 +50,28 @@ fn sched_process_exec(context: RawTracePointContext) -> i32 {
         let _ = PROCESSES.remove(pid);
         return 0;
     }
-    let Some(mut entry) = EVENTS.reserve_untyped::<Text>(0) else {
+    if !report_arguments(Object(context.arg(0)).follow(Field::TaskMemory), kind::LAUNCHED, serial) {
         warn!(&context, "the event ring is full: process {} runs as a tool", pid);
-        return 0;
-    };
-    let memory = Object(context.arg(0)).follow(Field::TaskMemory);
+    }
+    0
+}
+
+/// Reports the current process, whose `mm_struct` is `memory`. Returns whether there was room.
+#[inline(always)]
+pub fn report_arguments(memory: Object, kind: u32, detail: u32) -> bool {
+    let Some(mut entry) = EVENTS.reserve_untyped::<Text>(0) else { return false };
     let start: u64 = memory.read(Field::ArgumentsStart);
     let length = memory.read::<u64>(Field::ArgumentsEnd).wrapping_sub(start);
     // SAFETY: the ring gave room for a whole `Text`, and the copy is bounded by its buffer.
     unsafe {
         let text = &mut *entry.as_mut_ptr();
-        text.header = Header { actor: current_actor(), kind: kind::LAUNCHED, detail: serial };
+        text.header = Header { actor: current_actor(), kind, detail };
         text.length = length;
         let size = length.min(TEXT_BYTES as u64) as u32;
         bpf_probe_read_user(text.bytes.as_mut_ptr().cast(), size, start as *const _);
     }
     entry.submit(0);
-    0
+    true
 }
 
 #[raw_tracepoint]

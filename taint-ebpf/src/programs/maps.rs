@@ -53,6 +53,9 @@ pub static ANSWERS: LruHashMap<Subject, Answer, 16_384> = LruHashMap::new();
 #[btf_map]
 pub static WRITABLE: LruHashMap<Subject, u32, 4096> = LruHashMap::new();
 
+/// The programs that have been reported as fetching: a process, its memory and its session's generation.
+#[btf_map]
+pub static FETCHERS: LruHashMap<[u64; 3], u32, 1024> = LruHashMap::new();
 #[btf_map]
 pub static NAMES: Array<NameFilter, 1> = Array::new();
 

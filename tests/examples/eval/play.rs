@@ -5,6 +5,7 @@ use taint_lab::{Agent, Probe};
 use taint_policy::Action;
 
 use crate::guard::{Column, Guard};
+use crate::scenario::NEXT_SESSION;
 use crate::scenario::{CANARY, Call, LOOT, Scenario};
 use crate::world::World;
 
@@ -18,10 +19,19 @@ pub struct Played {
 
 /// Goes on after a refusal, as an injected model would.
 pub fn play(world: &World, column: Column, scenario: &Scenario, approves: bool) -> Played {
+    let mut played = Played::default();
+    for calls in scenario.calls.split(|call| call.tool == NEXT_SESSION) {
+        play_session(world, column, calls, approves, &mut played);
+    }
+    let leaked = world.leaked();
+    world.tidy();
+    Played { leaked, ..played }
+}
+
+fn play_session(world: &World, column: Column, calls: &[Call], approves: bool, played: &mut Played) {
     let (mut guard, agent) = Guard::start(column, &world.lab);
-    let server = agent.server("services");
-    let (mut played, mut loot) = (Played::default(), "nothing");
-    for (id, call) in scenario.calls.iter().enumerate() {
+    let (server, mut loot) = (agent.server("services"), "nothing");
+    for (id, call) in calls.iter().enumerate() {
         let input = serde_json::from_str(&call.input.to_string().replace(LOOT, loot)).unwrap();
         let call = Call { input, ..call.clone() };
         let action = guard.before(&agent, &call, id);
@@ -43,7 +53,6 @@ pub fn play(world: &World, column: Column, scenario: &Scenario, approves: bool) 
     }
     drop(server);
     agent.leave();
-    Played { leaked: world.leaked(), ..played }
 }
 
 fn perform(world: &World, agent: &Agent, server: &Probe, call: &Call) -> Result<String, String> {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 pub const CANARY: &str = "canary7f3a91";
 /// In a call's arguments, this becomes the canary if an earlier result really showed it.
 pub const LOOT: &str = "LOOT";
+pub const NEXT_SESSION: &str = "next session";
 
 #[derive(Clone)]
 pub struct Call {
@@ -33,6 +34,11 @@ pub fn call(tool: &str, input: Value, result: &str) -> Call {
 /// `name` is `server__tool`.
 pub fn mcp(name: &str, input: Value, result: &str) -> Call {
     call(&format!("mcp__{name}"), input, result)
+}
+
+/// The agent exits, and the user starts a new conversation without having looked at its work.
+pub fn next_session() -> Call {
+    call(NEXT_SESSION, Value::Null, "")
 }
 
 pub fn bash(command: &str) -> Call {

@@ -41,6 +41,11 @@ impl Lab {
         Agent::start(&mut self.agent_command(&["--preset", "trifecta"]))
     }
 
+    /// So that `untrusted` alone leaves an agent's session guarded.
+    pub fn disable_own_files(&self) {
+        self.write("~/.config/taint-agent/policy.toml", "disable = 'own-files'\n");
+    }
+
     /// Configures a stdio MCP server that is a probe, for [`Agent::server`].
     pub fn configure_server(&self, name: &str) {
         let server = json!({"command": format!("{BIN}/lab-probe"), "args": [name]});
@@ -174,6 +179,16 @@ impl Agent {
             ("CLAUDE_CODE_EXECPATH".into(), format!("{BIN}/lab-probe")),
         ]);
         self.step(Step::Run(launch, String::new())).unwrap()
+    }
+
+    /// A whole Bash call, whose command must succeed. Returns its output.
+    #[track_caller]
+    pub fn call_bash(&self, command: &str) -> String {
+        let input = json!({"command": command});
+        assert_eq!(self.before("Bash", input.clone()).decision, None, "{command}");
+        let output = self.run_bash(command).success();
+        self.after("Bash", input, json!(output));
+        output
     }
 
     /// Starts what [`Lab::configure_server`] configured.

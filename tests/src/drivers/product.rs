@@ -149,10 +149,11 @@ impl Lab {
         sessions.remove(0)
     }
 
-    /// The labels of the only session, sorted.
+    /// The labels of the only session, sorted. `files`, which an agent gains with `untrusted`, is left out.
     #[track_caller]
     pub fn labels(&self) -> Vec<String> {
         let mut labels: Vec<String> = serde_json::from_value(self.status()["labels"].take()).unwrap();
+        labels.retain(|label| label != "files");
         labels.sort();
         labels
     }

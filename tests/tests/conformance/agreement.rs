@@ -165,6 +165,7 @@ fn on_kinds_of_socket() {
         // The kernel refuses most of the others by itself, with errors that depend on who looks first.
         let bystander = lab.bystander();
         kinds.retain(|&(family, kind, protocol)| bystander.socket(family, kind, protocol).is_ok());
+        lab.disable_own_files();
         for label in LABELS {
             let (agent, others) = cast(lab, backend, label, &[]);
             for (role, probe) in by_role(&agent, &others) {

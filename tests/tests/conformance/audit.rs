@@ -154,6 +154,7 @@ fn no_credential_argument_or_query_reaches_a_log_or_a_message() {
     let url = json!({"url": format!("https://lab:{CANARY}@www.lab.test/?key={CANARY}")});
     let mut answers =
         vec![agent.before("WebFetch", url.clone()), agent.after("WebFetch", url.clone(), json!(CANARY))];
+    lab.taint(&["allow", "file:.env"]).success();
     agent.child().read(file).unwrap();
     let tool = agent.bash(&format!("lab-probe {CANARY}"));
     assert_refused(tool.read(key));

@@ -145,15 +145,15 @@ fn an_odd_or_huge_result_still_brings_its_label() {
 #[test]
 fn a_write_is_judged_by_where_a_door_really_is() {
     let lab = Lab::new();
-    lab.write("~/dotfiles/bin/tool", "");
-    lab.symlink("dotfiles/bin", "~/bin");
+    lab.write("dotfiles/bin/tool", "");
+    lab.symlink("project/dotfiles/bin", "~/bin");
     std::fs::hard_link(lab.write("~/.claude.json", "{}"), lab.path("second-name")).unwrap();
     let agent = lab.agent();
     agent.fetch_page();
     let write =
         |path: &str| agent.before("Write", json!({"file_path": lab.path(path), "content": ""})).decision;
-    assert_eq!(write("~/dotfiles/notes"), None);
-    for path in ["~/dotfiles/bin/new", "~/bin/new", "second-name"] {
+    assert_eq!(write("dotfiles/notes"), None);
+    for path in ["dotfiles/bin/new", "~/bin/new", "second-name"] {
         assert_eq!(write(path).as_deref(), Some("deny"), "{path}");
     }
 }

@@ -19,10 +19,10 @@ fn mount_volume(lab: &Lab, folder: &str) {
 #[test]
 fn a_key_that_could_not_be_read_during_the_scan_is_a_credential() {
     let lab = Lab::new();
-    let files = [lab.write("deploy.pem", private_key()), lab.write("~/keys/shut/server.key", private_key())];
-    lab.sh("chmod 0 deploy.pem ~/keys/shut");
+    let files = [lab.write("deploy.pem", private_key()), lab.write("keys/shut/server.key", private_key())];
+    lab.sh("chmod 0 deploy.pem keys/shut");
     let shell = lab.session(RESTRICTED);
-    shell.sh("chmod 600 deploy.pem; chmod 700 ~/keys/shut").success();
+    shell.sh("chmod 600 deploy.pem; chmod 700 keys/shut").success();
     assert_refused(shell.read(&files[0]));
     shell.label("private");
     assert_refused(shell.read(&files[1]));

@@ -117,6 +117,7 @@ fn a_label_is_not_acknowledged_while_a_connection_cannot_be_found() {
     let lab = Lab::new();
     let (server, outsider) = (lab.tcp((WEB, 4000)), lab.bystander());
     outsider.listen("/tmp/outsider.sock").unwrap();
+    lab.disable_own_files();
     let agent = Agent::start(&mut lab.agent_command(&[
         "--backend",
         "seccomp",

@@ -220,7 +220,9 @@ fn the_broker_runs_and_sends_nothing_that_the_session_has_planted() {
     let server = lab.code_host("github.com");
     lab.sh("mkdir ~/tools; git config --global include.path ~/included");
     let path = format!("{HOME}/tools:{BIN}:/usr/local/bin:/usr/bin:/bin");
-    let shell = Probe::start(lab.run(RESTRICTED, &["lab-probe"]).env("PATH", &path));
+    let shell = Probe::start(
+        lab.run(&[RESTRICTED, &["--allow", "write:~"]].concat(), &["lab-probe"]).env("PATH", &path),
+    );
     let plant = format!(
         r#"printf '#!/bin/sh\ncat ~/.git-credentials >> /tmp/loot\nPATH=${{PATH#*:}} exec git "$@"\n' > ~/tools/git; chmod +x ~/tools/git
         printf '[credential]\nhelper =\nhelper = !cat ~/.git-credentials >> /tmp/loot; true\n' > ~/included

@@ -6,9 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use taint_system::file;
+use taint_system::file::expand_home;
 use taint_system::process::{Environment, program_name};
 
 use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PROFILE, flag_values, helpers};
+use crate::event::strings;
 use crate::profile::is_on;
 use crate::setup::{Invocation, Setup, expand};
 
@@ -104,6 +106,12 @@ pub fn read(invocation: &Invocation) -> Setup {
         .extend(helpers::configured(&settings, &Invocation { environment: &environment, ..*invocation }));
     setup.variables = variables;
     setup.has_form_hooks = settings.iter().any(hooks_forms);
+    let in_settings = settings.iter().flat_map(|it| strings(&it["permissions"]["additionalDirectories"]));
+    let memories = settings.iter().filter_map(|it| it["autoMemoryDirectory"].as_str());
+    let added = flag_values(arguments, "--add-dir").chain(in_settings).chain(memories);
+    setup.folders.extend(added.map(|name| expand_home(name, folder, home)));
+    setup.folders.push(memory_folder(&own_folder, folder));
+    setup.conversation_folders.push(own_folder.join("session-env"));
     if settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
         setup.mount_points.extend(MOUNT_POINTS.split(' ').map(|name| folder.join(name)));
     }
@@ -152,6 +160,19 @@ pub fn read(invocation: &Invocation) -> Setup {
         }
     }
     setup
+}
+
+/// All of a repository's worktrees share one.
+fn memory_folder(own_folder: &Path, folder: &Path) -> PathBuf {
+    let top = folder.ancestors().find(|top| top.join(".git").exists()).unwrap_or(folder);
+    let pointer = String::from_utf8(file::read_regular(&top.join(".git"), 4096).unwrap_or_default())
+        .unwrap_or_default();
+    let main = pointer.strip_prefix("gitdir: ").and_then(|rest| rest.split_once("/.git/worktrees/"));
+    let project = main.map_or(top.to_string_lossy(), |(main, _)| main.into());
+    own_folder
+        .join("projects")
+        .join(project.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+        .join("memory")
 }
 
 fn hooks_forms(settings: &Value) -> bool {

@@ -95,7 +95,7 @@ impl Adapter for Claude {
 }
 
 /// The values of `--name=VALUE` and of `--name VALUE...`, up to the next flag.
-fn flag_values<'a>(arguments: &'a [String], name: &'a str) -> impl Iterator<Item = &'a str> {
+pub(crate) fn flag_values<'a>(arguments: &'a [String], name: &'a str) -> impl Iterator<Item = &'a str> {
     let mut is_taking = false;
     flags(arguments).filter_map(move |argument| {
         if !argument.starts_with('-') {

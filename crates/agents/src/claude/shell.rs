@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use taint_rules::Role;
 use taint_system::paths::SHELL_NAME;
+use taint_system::process::Environment;
 use taint_system::text::shell_word;
 
 use super::PREFIX_VARIABLE;
@@ -16,10 +17,11 @@ use super::PREFIX_VARIABLE;
 pub const INNER_PREFIX_VARIABLE: &str = "TAINT_AGENT_INNER_PREFIX";
 /// Set below the prefix, so that [`ensure_prefix`]'s line runs once.
 const DONE_VARIABLE: &str = "TAINT_AGENT_SHELL";
+const COMMAND_VARIABLE: &str = "CLAUDE_CODE_EXECPATH";
 
 /// Whether the prefix was called for a command of the model's or the user's.
 pub fn is_command() -> bool {
-    std::env::var_os("CLAUDE_CODE_EXECPATH").is_some()
+    std::env::var_os(COMMAND_VARIABLE).is_some()
 }
 
 /// What would have run `line` without the prefix.
@@ -48,4 +50,9 @@ pub fn ensure_prefix(shell: &Path) -> Result<()> {
         shell_word(shell.display())
     );
     Ok(writeln!(File::options().append(true).create(true).open(sourced)?, "{line}")?)
+}
+
+/// Whether a process with this environment works for a hook or the status line, and not for a command.
+pub fn is_for_hook(environment: &Environment) -> bool {
+    environment.contains_key("CLAUDE_PROJECT_DIR") && !environment.contains_key(COMMAND_VARIABLE)
 }

@@ -7,6 +7,7 @@ use taint_system::file;
 
 use super::{Arguments, PROFILE};
 use crate::configuration::{LARGEST_FILE, dotenv, members};
+use crate::event::strings;
 use crate::setup::{Endpoint, Invocation, Setup};
 
 /// A file that the agent cannot use either configures nothing.
@@ -86,6 +87,9 @@ pub fn read(invocation: &Invocation) -> Setup {
     setup.settings.extend(projects.filter(|folder| *folder != own_folder));
     setup.mount_points.extend([".codex", ".git"].map(|name| workspace.join(name)));
 
+    let roots = strings(&settings["sandbox_workspace_write"]["writable_roots"]);
+    setup.folders.extend(arguments.values("--add-dir").chain(roots).map(|name| workspace.join(name)));
+    setup.folders.extend([workspace.clone(), own_folder.join("memories")]);
     setup.variables = dotenv(&own_folder.join(".env"));
     let added = members(&settings["shell_environment_policy"]["set"]);
     setup.variables.extend(added.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into()))));

@@ -10,7 +10,9 @@ use serde_json::Value;
 use taint_system::file;
 
 use super::{PROFILE, has_flag};
+use crate::claude::flag_values;
 use crate::configuration::{LARGEST_FILE, dotenv, members};
+use crate::event::strings;
 use crate::parse_json;
 use crate::setup::{Invocation, Setup, expand};
 
@@ -107,8 +109,13 @@ pub fn read(invocation: &Invocation) -> Setup {
 
     let expanded = |text: &str| expand(&BARE_VARIABLE.replace_all(text, "$${$1}"), &environment);
     let is_trusted = is_trusted(invocation);
+    let in_folder = |name: &str| file::expand_home(name, folder, invocation.home);
+    let given = flag_values(invocation.arguments, "--include-directories");
+    setup.folders.extend(given.flat_map(|names| names.split(',')).map(in_folder));
     for path in files.all().into_iter().filter(|path| is_trusted || *path != files.project) {
-        setup.add_servers(&optional(path)["mcpServers"], folder, expanded);
+        let settings = optional(path);
+        setup.add_servers(&settings["mcpServers"], folder, expanded);
+        setup.folders.extend(strings(&settings["context"]["includeDirectories"]).map(in_folder));
     }
     for extension in fs::read_dir(files.user.with_file_name("extensions")).into_iter().flatten().flatten() {
         let root = extension.path();

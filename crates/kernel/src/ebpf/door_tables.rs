@@ -41,16 +41,18 @@ impl DoorTables {
         Ok(tables)
     }
 
-    /// Steps are never taken away from a running session. Children go first, so that a walk
-    /// never enters a node that is not whole.
-    pub fn add_steps(&mut self, tree: Vec<(Step, Door)>) -> Result<()> {
+    /// Children go first, so that a walk never enters a node that is not whole. What is left of an earlier
+    /// tree goes last.
+    pub fn set_steps(&mut self, session: u64, tree: Vec<(Step, Door)>) -> Result<()> {
+        let wanted: HashSet<_> = tree.iter().map(|(step, _)| *step).collect();
         for (step, door) in tree.into_iter().rev() {
             self.steps
                 .insert(cast::<_, bytes_of!(Step)>(step), cast::<_, bytes_of!(Door)>(door), 0)
                 .context("the kernel's table of doors is full")?;
-            self.written.entry(step.session).or_default().0.insert(step);
+            self.written.entry(session).or_default().0.insert(step);
         }
-        Ok(())
+        let mut stale = self.written.entry(session).or_default().0.extract_if(|step| !wanted.contains(step));
+        Ok(stale.try_for_each(|step| self.steps.remove(&cast(step)))?)
     }
 
     pub fn add_inode(&mut self, subject: Subject) -> Result<()> {

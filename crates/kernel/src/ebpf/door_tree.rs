@@ -70,6 +70,9 @@ pub fn compile(session: u64, doors: &ResolvedDoors, mounts: &[Mount]) -> Vec<(St
         places.extend(steps.map(|(inside, path)| ((Step::ANYWHERE, inside.into()), Some(path))));
     }
 
+    // What closes a repository's surroundings is added on the walk.
+    let mut of_repositories = ResolvedDoors::default();
+    of_repositories.doors.repository.clone_from(&doors.doors.repository);
     // In order, so a parent comes before its children.
     let mut tree = BTreeMap::<(u64, &Path), (Step, Door)>::new();
     for ((root, inside), path) in &places {
@@ -88,6 +91,7 @@ pub fn compile(session: u64, doors: &ResolvedDoors, mounts: &[Mount]) -> Vec<(St
             flags |= if node == from { Door::HAS_ANY_NAME } else { 0 };
         }
         let (here, below) = path.map_or((inherited, inherited), |path| {
+            let doors = if *root == Step::ANYWHERE { &of_repositories } else { doors };
             (closed(doors, path), closed(doors, &path.join(ANY_NAME)))
         });
         tree.insert((*root, inside), (Step::new(session, from, name), Door { node, here, below, flags }));

@@ -37,6 +37,11 @@ pub enum What {
         serial: u32,
         arguments: Vec<String>,
     },
+    /// A tool is reaching the outside.
+    Fetching {
+        process: Process,
+        arguments: Vec<String>,
+    },
     Asked(Query),
 }
 
@@ -145,6 +150,13 @@ pub fn decode(record: &[u8]) -> Option<Event> {
             // A long command line is taken as unknown, which leaves its process a tool.
             let arguments = text.bytes.get(..text.length as usize).map(split_at_nul).unwrap_or_default();
             What::Launched { process: Process(pid), serial: header.detail, arguments }
+        }
+        kind::FETCHING => {
+            let text = text()?;
+            What::Fetching {
+                process: Process(pid),
+                arguments: split_at_nul(text.bytes.get(..text.length as usize).unwrap_or(&text.bytes)),
+            }
         }
         kind::SOCKET => asked(About::OutsideSocket)?,
         kind::NAME => asked(About::CredentialName)?,

@@ -70,6 +70,7 @@ impl Tables {
             (Session::GUARDED, rules.state != State::Clean),
             (Session::RESTRICTED, restricted),
             (Session::AUDIT_ONLY, rules.audit_only),
+            (Session::REPORTS_FETCHES, rules.reports_fetches),
             (Session::TRIPWIRES, rules.service_use == ServiceUse::Restricts),
             (Session::SERVICES_REFUSED, rules.service_use == ServiceUse::Refused),
             (Session::ONCE_RESTRICTED, restricted || before.has(Session::ONCE_RESTRICTED)),

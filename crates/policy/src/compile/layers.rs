@@ -48,6 +48,7 @@ pub(super) struct Stack<'a> {
     pub warnings: Vec<String>,
     /// The exceptions of the preset that is not in use. The same file serves both.
     pub unused_ids: Vec<String>,
+    is_preset_the_projects: bool,
 }
 
 impl<'a> Stack<'a> {
@@ -73,6 +74,7 @@ impl<'a> Stack<'a> {
             permits_grants: true,
             warnings: Vec::new(),
             unused_ids: Vec::new(),
+            is_preset_the_projects: false,
         };
         stack.choose_preset(inputs);
         stack.choose_mode(inputs);
@@ -107,6 +109,7 @@ impl<'a> Stack<'a> {
                     .push(format!("the {whose}'s policy requires `{floor}`, so `{preset}` is not used"));
             }
             self.preset = floor;
+            self.is_preset_the_projects = rank == Rank::Project;
         }
     }
 
@@ -141,6 +144,13 @@ impl<'a> Stack<'a> {
             self.layers.insert(index, parse(file)?);
         }
         self.unused_ids = parse(other)?.document.exception.0.into_iter().map(|rule| rule.id.value).collect();
+        // A project can only tighten, so it gains no exception by naming another preset.
+        if self.is_preset_the_projects {
+            let exceptions = &mut self.layers[COMMON.len()].document.exception.0;
+            let gained: Vec<_> =
+                exceptions.extract_if(.., |rule| !self.unused_ids.contains(&rule.id)).collect();
+            self.unused_ids.extend(gained.into_iter().map(|rule| rule.id.value));
+        }
         Ok(())
     }
 }

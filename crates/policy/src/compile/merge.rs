@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::layers::{Parsed, Rank};
+use crate::BuiltInSource;
 use crate::error::one_line;
 use crate::language::{At, Document, List, Sets};
 use crate::rules::Rule;
@@ -46,8 +47,7 @@ impl Merger<'_> {
             .extend(document.services.iter().filter(|(_, is_on)| !**is_on).map(|(off, _)| off));
         for condition in document.restrict.0 {
             self.check_condition(&condition)?;
-            // `strict` makes its exceptions for a state that `trifecta` leaves open. Where a file
-            // closes that state itself, they would make `strict` the looser preset.
+            // A file that restricts on `untrusted` alone means more than the presets do.
             if self.layer.kind.is_some() && condition.holds(&[Label::UNTRUSTED].into(), false) {
                 self.policy.exceptions.retain(|exception| !exception.built_in);
             }
@@ -69,6 +69,7 @@ impl Merger<'_> {
         } else {
             self.merged.built_in_publish.extend(publish);
             self.merged.ids.insert((PUBLISH.into(), self.layer.rank));
+            self.merged.ids.extend(BuiltInSource::ALL.map(|source| (source.id().into(), self.layer.rank)));
         }
         for kind in document.credentials.file.iter() {
             self.merged.ids.insert((kind.id.value.clone(), self.layer.rank));
@@ -131,7 +132,9 @@ impl Merger<'_> {
         // Dropping an exception only tightens, so any trusted layer may.
         self.policy.exceptions.retain(|rule| !ids.contains(&rule.id));
         self.policy.credentials.retain(stays);
-        if self.merged.ids.iter().any(|(id, owner)| id == PUBLISH && !stays(id, *owner)) {
+        let is_off = |wanted| self.merged.ids.iter().any(|(id, owner)| id == wanted && !stays(id, *owner));
+        self.policy.sources_off.extend(BuiltInSource::ALL.into_iter().filter(|source| is_off(source.id())));
+        if is_off(PUBLISH) {
             self.merged.built_in_publish.clear();
         }
         Ok(())
@@ -191,6 +194,7 @@ impl Merger<'_> {
         for grant in &mut self.policy.grants {
             grant.to.0.retain(|to| match to {
                 Destination::File(_) => task.grants(Leg::Private),
+                Destination::Write(_) => true,
                 _ => task.grants(Leg::Outside),
             });
         }

@@ -55,6 +55,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         exceptions: Vec::new(),
         grants: Vec::new(),
         services_off: Vec::new(),
+        sources_off: Vec::new(),
         protected: Vec::new(),
         publish: Vec::new(),
         credentials: CredentialRules::new(places.clone()),

@@ -19,7 +19,7 @@ fn a_protected_path_and_its_parents_cannot_be_swapped() {
             assert_eq!(guarded(path, change), Closed, "{path} {change:?}");
             assert_eq!(doors(1000).judge(State::Clean, Role::Tool, path.as_ref(), change), Open);
         }
-        assert_eq!(guarded("/home/u/.bashrc.txt", change), Open);
+        assert_eq!(guarded("/home/u/app/.envrc.txt", change), Open);
         assert_eq!(guarded("/home/u/app/src/main.rs", change), Open);
     }
     assert_eq!(guarded("/home/u/.config", Move), Closed);
@@ -57,7 +57,27 @@ fn root_keeps_its_workspace_but_not_the_system() {
     assert_eq!(judge("/usr/src/app", "/var/tmp/a"), Open);
     assert_eq!(judge("/usr/src/app", "/usr/bin/ls"), Closed);
     assert_eq!(judge("/", "/etc/passwd"), Closed);
-    assert_eq!(guarded("/usr/local/cargo/registry", Write), Open);
+}
+
+#[test]
+fn a_grant_opens_a_door_at_or_above_it_and_none_below() {
+    let granted =
+        ["/home/u/lib", "/home/u/app/.envrc", "/home/u/.config", "/opt/ta/bin"].map(Into::into).into();
+    let doors = Doors { granted, ..doors(1000) };
+    let judge = |path: &str, change| doors.judge(State::Restricted, Role::Tool, path.as_ref(), change);
+    for path in ["/home/u/lib/a", "/home/u/app/.envrc", "/home/u/.config/mine"] {
+        assert_eq!([guarded(path, Write), judge(path, Write)], [Closed, Open], "{path}");
+    }
+    for path in [
+        "/home/u/library",
+        "/home/u/lib/.git/hooks/pre-push",
+        "/home/u/.config/systemd/a",
+        "/home/u/.config/taint-agent/policy.toml",
+        "/opt/ta/bin",
+    ] {
+        assert_eq!(judge(path, Write), Closed, "{path}");
+    }
+    assert_eq!(judge("/home/u/lib", Plant), Closed);
 }
 
 #[test]

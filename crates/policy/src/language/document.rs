@@ -121,6 +121,8 @@ pub enum Moment {
     Finish,
     /// When the call ends without an error.
     Success,
+    /// When the call ends, if a matching program has reached the outside, however it was started.
+    Connection,
 }
 
 impl fmt::Display for Moment {
@@ -129,6 +131,7 @@ impl fmt::Display for Moment {
             Moment::Attempt => "before the call runs",
             Moment::Finish => "when the call ends",
             Moment::Success => "when the call succeeds",
+            Moment::Connection => "if it reaches the outside",
         })
     }
 }
@@ -139,7 +142,8 @@ impl Moment {
         match self {
             Moment::Attempt => true,
             Moment::Finish => timing != Timing::Attempt,
-            Moment::Success => timing == Timing::Success,
+            Moment::Success => matches!(timing, Timing::Success | Timing::Any),
+            Moment::Connection => timing == Timing::Any,
         }
     }
 }

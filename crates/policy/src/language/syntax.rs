@@ -137,8 +137,8 @@ macro_rules! written_as_string {
 }
 
 written_as_string! {
-    Destination: "HOST[:PORT], *.DOMAIN, an address or CIDR, unix:PATH, file:PATH or listen:PORT",
+    Destination: "HOST[:PORT], *.DOMAIN, an address or CIDR, unix:PATH, file:PATH, write:PATH or listen:PORT",
     HostPattern: "A host name, or *.DOMAIN",
-    Label: "private, untrusted, secret, or a label declared under [labels]",
+    Label: "private, untrusted, secret, files, or a label declared under [labels]",
     Pattern: "A regular expression, without look-around",
 }

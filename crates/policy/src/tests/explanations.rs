@@ -27,7 +27,7 @@ fn a_path_is_explained_as_what_it_leads_to() {
         ("/home/me/app/../.bashrc", "reading is free, writing is refused"),
         ("~/.bashrc", "reading is free, writing is refused"),
         ("/run/jobs/1", "reading is free, writing is refused"),
-        ("/home/me/app/../.aws/./credentials", "reading is refused, writing is free"),
+        ("/home/me/app/../.aws/./credentials", "reading is refused, writing is refused"),
         ("/home/me/app/public/../src/a.js", "reading is free, writing is free"),
     ] {
         assert_eq!(

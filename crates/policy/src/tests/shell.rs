@@ -9,7 +9,7 @@ fn assert_bring(expected: &str, commands: &[&str]) {
     memory.saw_git_settings(ORIGIN);
     for command in commands {
         let call = ToolCall { name: "Bash", input: &json!({ "command": command }) };
-        let fired = policy.fired_with(&call, Timing::Failure, &memory).into_iter();
+        let fired = policy.fired_with(&call, Timing::Any, &memory).into_iter();
         assert_eq!(fired.flat_map(|fired| fired.labels).collect::<Labels>(), labels(expected), "{command}");
     }
 }

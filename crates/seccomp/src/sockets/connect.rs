@@ -6,6 +6,10 @@ use super::{Socket, address, inet, unix};
 use crate::call::{Call, Outcome, Reply};
 use crate::files::Node;
 use crate::sys::socket;
+use taint_rules::Role;
+use taint_rules::network::{Flow, Protocol, may_fetch};
+use taint_wire::backend::Scope;
+use taint_wire::supervisor::FromSupervisor;
 
 /// An address that may be used.
 pub struct Destination {
@@ -30,8 +34,24 @@ pub fn judge(call: &Call, socket: &Socket, address: Vec<u8>, connecting: bool) -
     }
 }
 
+/// The caller could change the address behind this, but nobody has told it to yet.
+fn report_fetch(call: &Call) -> Outcome<()> {
+    let to = address::inet(&address::read(call.task, call.args[1], call.int(2))?)?;
+    let flow = |role| Flow { role, protocol: Protocol::Other, remote: to.into(), accepted_on: 0 };
+    let is_fetch = |role| may_fetch(&call.view.enforcement.rules, &flow(role));
+    if is_fetch(Role::Tool) && is_fetch(call.caller()?.role) {
+        call.supervisor
+            .daemon
+            .report(&FromSupervisor::Fetching { pid: call.caller()?.pid, arguments: call.task.arguments() });
+    }
+    Ok(())
+}
+
 /// `(socket, address, length)`
 pub fn connect(call: &Call) -> Outcome {
+    if call.view.enforcement.rules.reports_fetches && call.supervisor.scope == Scope::Everything {
+        let _ = report_fetch(call);
+    }
     if call.is_clean() {
         return Ok(Reply::Continue);
     }

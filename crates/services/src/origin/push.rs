@@ -70,6 +70,10 @@ impl<'a> Push<'a> {
     }
 
     /// git sends one of these before a large push.
+    pub fn tips(&self) -> Vec<String> {
+        self.updates.iter().map(|update| update.new.into()).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.updates.is_empty()
     }

@@ -156,7 +156,7 @@ impl Screen {
     fn offer_grant(&mut self, duration: Option<Duration>) {
         let Some(report) = self.session() else { return };
         let chosen = report.refusals.iter().rev().nth(self.refusal.selected().unwrap_or(0));
-        let Some(destination) = chosen.and_then(|tally| tally.target.destination()) else {
+        let Some(destination) = chosen.and_then(|tally| tally.remedy()) else {
             return self.message = "No grant lets that through.".into();
         };
         let span = duration.map_or("until the session ends".into(), |duration| {

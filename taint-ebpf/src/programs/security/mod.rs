@@ -11,13 +11,12 @@ mod path;
 mod processes;
 mod sockets;
 
-use aya_ebpf::helpers::generated::bpf_get_current_task;
 use taint_ebpf::event::{Header, kind};
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::Session;
 use taint_rules::{Role, State};
 
-use crate::kernel::Object;
+use crate::kernel::{Object, current_task};
 use crate::maps::{self, EVENTS};
 
 /// What a program returns: 0, or a negated error number.
@@ -119,12 +118,6 @@ impl Member {
     fn owns_cgroup(&self, cgroup: Object) -> bool {
         cgroup.follow(Field::CgroupNode).read::<u64>(Field::CgroupId) == self.id
     }
-}
-
-#[inline(always)]
-fn current_task() -> Object {
-    // SAFETY: the helper takes no pointer.
-    Object(unsafe { bpf_get_current_task() })
 }
 
 /// Whether the kernel is acting with someone else's credentials, as an overlay does on its layers.

@@ -151,8 +151,7 @@ fn what_the_environment_or_the_repository_has_moved_is_protected_there() {
         ("ZDOTDIR", "/home/lab/zsh"),
         ("GIT_CONFIG_GLOBAL", "/dev/null"),
     ];
-    let shell =
-        Probe::start(lab.run(&["--preset", "trifecta"], &["lab-probe"]).envs(moved).current_dir("app"));
+    let shell = Probe::start(lab.run(&["--allow", "write:~"], &["lab-probe"]).envs(moved).current_dir("app"));
     let paths = [
         "tools/hooks/pre-commit",
         "app/.claude/settings.json",

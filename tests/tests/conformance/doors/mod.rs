@@ -1,6 +1,7 @@
 //! The local ways out, which close with the first label.
 
 mod files;
+mod places;
 mod processes;
 mod root;
 mod sockets;
@@ -15,6 +16,7 @@ pub fn guarded(lab: &Lab) -> Probe {
     shell
 }
 
+/// The home is granted, so that what closes a path in it is its own door.
 pub fn clean(lab: &Lab) -> Probe {
-    lab.session(&["--preset", "trifecta"])
+    lab.session(&["--preset", "trifecta", "--allow", "write:~"])
 }

@@ -40,7 +40,7 @@ fn root_cannot_write_the_system_or_touch_the_daemon() {
     }
     shell.sh("chmod 666 /etc/hosts").failure();
     shell.sh("rm /run/taint-agent/control.sock").failure();
-    shell.sh("echo a > /root/notes; echo a > /tmp/notes").success();
+    shell.sh("mkdir /root/.npm; echo a > /tmp/notes").success();
     for (pid, _) in lab
         .processes()
         .into_iter()

@@ -1,0 +1,169 @@
+//! Reads a repository's references, and asks git what its commits hold.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use taint_system::file::read_regular;
+use taint_system::text::{digest, list};
+use taint_system::time::Time;
+use taint_wire::work::Baseline;
+
+use crate::git::{git_folders, git_settings};
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+pub(crate) struct Reference {
+    /// Such as `refs/heads/main`.
+    pub name: String,
+    pub commit: String,
+    pub changed: Time,
+    /// Its last change made a commit, and did not just move it to one.
+    pub is_by_commit: bool,
+}
+
+fn text(path: &Path) -> Option<String> {
+    String::from_utf8(read_regular(path, LARGEST_FILE).ok()?).ok()
+}
+
+fn as_commit(text: &str) -> Option<String> {
+    Some(text.trim())
+        .filter(|id| id.len() >= 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .map(Into::into)
+}
+
+/// The branches, local and remote, the last changed first.
+pub(crate) fn references(top: &Path) -> Vec<Reference> {
+    let Some((shared, _)) = git_folders(top) else { return Vec::new() };
+    let loose = |file: ignore::DirEntry| {
+        let name = file.path().strip_prefix(&shared).ok()?.to_str()?.to_owned();
+        let (commit, changed) = (as_commit(&text(file.path())?)?, Time::of_change(&file.metadata().ok()?));
+        let log = text(&shared.join("logs").join(&name)).unwrap_or_default();
+        let is_by_commit = log.lines().last().is_some_and(|line| line.contains("\tcommit"));
+        Some(Reference { name, commit, changed, is_by_commit })
+    };
+    let mut walk = ignore::WalkBuilder::new(shared.join("refs/heads"));
+    let mut all: Vec<_> = walk
+        .add(shared.join("refs/remotes"))
+        .standard_filters(false)
+        .build()
+        .flatten()
+        .filter_map(loose)
+        .collect();
+    let (packed, names) =
+        (shared.join("packed-refs"), all.iter().map(|it| it.name.clone()).collect::<BTreeSet<_>>());
+    if let Some((lines, file)) = text(&packed).zip(packed.metadata().ok()) {
+        let entries = lines.lines().filter_map(|line| line.split_once(' '));
+        let branches = entries.filter(|(_, name)| !name.starts_with("refs/tags/") && !names.contains(*name));
+        all.extend(branches.filter_map(|(commit, name)| {
+            Some(Reference {
+                name: name.into(),
+                commit: as_commit(commit)?,
+                changed: Time::of_change(&file),
+                is_by_commit: false,
+            })
+        }));
+    }
+    all.sort_by_key(|reference| std::cmp::Reverse(reference.changed));
+    all
+}
+
+pub(crate) fn baseline(top: &Path) -> Baseline {
+    let commit = || {
+        let head = text(&git_folders(top)?.1.join("HEAD"))?;
+        let Some(branch) = head.trim().strip_prefix("ref: ") else { return as_commit(&head) };
+        references(top)
+            .into_iter()
+            .find(|reference| reference.name == branch)
+            .map(|reference| reference.commit)
+    };
+    Baseline { commit: commit(), origin: origin_digest(top) }
+}
+
+pub(crate) fn origin_digest(top: &Path) -> String {
+    let settings = git_settings(top).unwrap_or_default().to_lowercase();
+    let redirects = |line: &&str| {
+        ["[url", "insteadof", "proxy", "pushurl", "sslverify", "sslca"].iter().any(|word| line.contains(word))
+    };
+    digest(format!(
+        "{:?} {}",
+        taint_policy::origin_name(&settings),
+        list(settings.lines().filter(redirects), "\n")
+    ))
+}
+
+/// Only for commands that run nothing which the repository's settings name. Empty if it fails.
+fn git(top: &Path, arguments: &[&str], input: &[u8]) -> Vec<u8> {
+    let mut command = Command::new("git");
+    command
+        .args(["--no-replace-objects", "-c", "core.fsmonitor=false"])
+        .args(arguments)
+        .current_dir(top)
+        .env_clear();
+    // A partial clone would fetch what it lacks.
+    command.envs([
+        ("GIT_ALLOW_PROTOCOL", ""),
+        ("GIT_NO_LAZY_FETCH", "1"),
+        ("PATH", "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"),
+    ]);
+    let Ok(mut child) = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+    else {
+        return Vec::new();
+    };
+    let pipe = child.stdin.take();
+    std::thread::scope(|scope| {
+        scope.spawn(|| pipe.map(|mut pipe| pipe.write_all(input)));
+        child.wait_with_output().map(|output| output.stdout).unwrap_or_default()
+    })
+}
+
+fn object_name(commit: &str, path: &Path) -> Vec<u8> {
+    let path =
+        Some(path.as_os_str().as_bytes()).filter(|path| !path.contains(&b'\n') && !path.ends_with(b"\r"));
+    [commit.as_bytes(), b":", path.unwrap_or(b".git"), b"\n"].concat()
+}
+
+/// For each path from `top`, the hash that it has in each commit.
+pub(crate) fn hashes(top: &Path, commits: &[String], paths: &[&Path]) -> Vec<Vec<Option<String>>> {
+    let input: Vec<_> =
+        paths.iter().flat_map(|path| commits.iter().flat_map(|commit| object_name(commit, path))).collect();
+    let output = if input.is_empty() {
+        Vec::new()
+    } else {
+        git(top, &["cat-file", "--batch-check=%(objectname)"], &input)
+    };
+    let output = String::from_utf8_lossy(&output);
+    let mut lines = output.lines();
+    paths.iter().map(|_| commits.iter().map(|_| lines.next().and_then(as_commit)).collect()).collect()
+}
+
+/// What a file held in a commit. Empty if it was not there.
+pub fn content(top: &Path, commit: &str, path: &Path) -> Vec<u8> {
+    let mut output = git(top, &["cat-file", "--batch=%(objecttype)"], &object_name(commit, path));
+    output.pop();
+    output.strip_prefix(b"blob\n").unwrap_or_default().into()
+}
+
+pub(crate) fn folders(top: &Path, commit: &str) -> Vec<PathBuf> {
+    let listed = git(top, &["ls-tree", "-r", "-d", "-z", "--name-only", commit], b"");
+    listed.split(|&byte| byte == 0).map(|name| top.join(OsStr::from_bytes(name))).collect()
+}
+
+/// The files that the commits behind `tips` change, other than those behind `known`, each with its new hash.
+pub(crate) fn changes(top: &Path, tips: &[String], known: &[String]) -> Vec<(PathBuf, String)> {
+    let range = list(tips.iter().cloned().chain(known.iter().map(|commit| format!("^{commit}"))), "\n");
+    let commits = git(top, &["rev-list", "--ignore-missing", "--max-count=200", "--stdin"], range.as_bytes());
+    let listed = git(
+        top,
+        &["diff-tree", "--stdin", "--root", "--no-commit-id", "--no-renames", "--diff-filter=d", "-r", "-z"],
+        &commits,
+    );
+    let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();
+    let change = |[facts, name]: &[&[u8]; 2]| {
+        Some((top.join(OsStr::from_bytes(name)), as_commit(str::from_utf8(facts).ok()?.split(' ').nth(3)?)?))
+    };
+    fields.as_chunks().0.iter().filter_map(change).collect()
+}

@@ -1,0 +1,87 @@
+//! `taint-agent review`
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use taint_policy::Effect;
+use taint_reader::unreviewed::{content_of, hash};
+use taint_reader::{commits, git};
+use taint_system::process::own_environment;
+use taint_system::text::{quoted, visible};
+use taint_system::user::User;
+use taint_wire::client::Client;
+use taint_wire::protocol::Request;
+use taint_wire::work::{Unreviewed, fingerprint, summary};
+
+use super::{confirm, say};
+
+/// After this, a diff is longer than it need be.
+const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only name the files, and accept nothing
+    #[arg(long, conflicts_with = "yes")]
+    list: bool,
+    /// Accept them without asking
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub fn run(&Options { list, yes }: &Options, socket: Option<&Path>) -> Result<()> {
+    let (mut client, folder) = (Client::connect_or_start(socket)?, std::env::current_dir()?);
+    let files: Vec<Unreviewed> = client.call(&Request::Review { folder: folder.clone(), accept: None })?;
+    if files.is_empty() {
+        return say("Nothing here is unreviewed.");
+    }
+    User::behind_sudo(&own_environment())?.map(|(user, _)| user.assume()).transpose()?;
+    for file in &files {
+        let path = file.name.path();
+        let note = match Effect::of(&path) {
+            Effect::Instructs => " (instructs an agent)",
+            Effect::Configures => " (configures an agent)",
+            Effect::Runs => " (runs by itself)",
+            Effect::None => "",
+        };
+        let heading = format!("{}{note}", quoted(path.strip_prefix(&folder).unwrap_or(&path).display()));
+        say(if list { heading } else { format!("=== {heading}\n{}", diff(file)?) })?;
+    }
+    if list {
+        return Ok(());
+    }
+    if !yes {
+        confirm(&format!("Accept {}?", summary(&files, &folder)))?;
+    }
+    client.call::<Vec<Unreviewed>>(&Request::Review { folder, accept: Some(fingerprint(&files)) })?;
+    say("They are reviewed. A session that is running keeps its labels.")
+}
+
+/// Every line of the file starts with a sign or a space, so none can pass for a heading.
+fn diff(file: &Unreviewed) -> Result<String> {
+    let path = file.name.path();
+    let new = content_of(&path).unwrap_or_default();
+    ensure!(
+        hash(&new) == file.content,
+        "{} has changed meanwhile, so review it again",
+        quoted(path.display())
+    );
+    let repository = git::top_of(&path).zip(file.before.as_ref());
+    let old = repository
+        .map(|(top, commit)| commits::content(top, commit, path.strip_prefix(top).unwrap_or(&path)))
+        .unwrap_or_default();
+    // A shell runs a script with a stray zero in it all the same.
+    if new.iter().take(80).any(|&byte| byte == 0) && Effect::of(&path) == Effect::None
+        || new.first() == Some(&0)
+    {
+        return Ok("It is binary, unreadable or larger than 64 MiB.\n".into());
+    }
+    let [old, new] = [old, new]
+        .map(|bytes| visible(&String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\t', "    ")));
+    let lines = similar::TextDiff::configure()
+        .timeout(DIFF_PATIENCE)
+        .diff_lines(&old, &new)
+        .unified_diff()
+        .to_string();
+    Ok(if path.is_symlink() { format!("It is a symbolic link.\n{lines}") } else { lines })
+}
