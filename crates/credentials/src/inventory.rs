@@ -243,7 +243,7 @@ impl Inventory {
                         Watch::Folder(folder) if event.mask.contains(AddWatchFlags::IN_ISDIR) => {
                             scan.subfolder(&folder.join(&name))
                         }
-                        Watch::Folder(folder) => scan.file(&folder.join(&name)),
+                        Watch::Folder(folder) | Watch::Files(folder) => scan.file(&folder.join(&name)),
                         Watch::Name { name: awaited, target }
                             if awaited == name && event.mask.contains(AddWatchFlags::IN_ATTRIB) =>
                         {
@@ -291,6 +291,16 @@ impl Inventory {
     pub fn get(&self, file: FileId) -> Option<Arc<Credential>> {
         let known = self.known.read();
         known.get(&file).or_else(|| known.get(&file.pinned())).cloned()
+    }
+
+    /// The credentials below a folder that git tracks, and so shows without opening them.
+    pub fn tracked_below(&self, folder: &Path) -> Vec<PathBuf> {
+        let known = self.known.read();
+        known
+            .values()
+            .filter(|it| it.tracked && it.path.starts_with(folder))
+            .map(|it| it.path.clone())
+            .collect()
     }
 
     pub fn files(&self) -> Vec<FileId> {

@@ -13,8 +13,8 @@ mod watches;
 use std::path::PathBuf;
 
 pub use inventory::{Inventory, Protect};
-pub use scan::SAMPLE_BYTES;
 use taint_policy::Kind;
+pub use taint_policy::SAMPLE_BYTES;
 
 #[derive(Clone, Debug)]
 pub struct Credential {

@@ -1,12 +1,15 @@
-//! Keeps credential values out of what we write down.
+//! Knows the credential values that a session may have seen, to keep them out of its pushes and of our logs.
 //!
 //! A session that has read one can put it in a host or file name, and have us log the refusal.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound::{Included, Unbounded};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use taint_policy::is_token;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+use taint_policy::{is_token, secret_values};
 use taint_system::file::Handle;
 use url::Position::{AfterPassword, BeforePath, BeforeUsername};
 
@@ -16,6 +19,8 @@ use crate::SAMPLE_BYTES;
 const MOST_WORDS: usize = 1 << 17;
 const SHORTEST_WORD: usize = 8;
 const MOST_VALUES: usize = 4096;
+/// `~/.claude.json` grows with every project.
+const LARGEST_SETTINGS: u64 = 4 << 20;
 const MARK: &str = "[redacted]";
 /// A setting whose name ends in one of these says where to connect, which a remedy has to show.
 const PLACES: [&str; 11] =
@@ -27,6 +32,8 @@ pub struct Redactor {
     words: BTreeSet<String>,
     /// Whole values, as they were written, that are credentials beyond doubt.
     values: BTreeSet<String>,
+    /// The readable files, each with its inode, size and time of change when it was last read.
+    settings: HashMap<PathBuf, (u64, u64, i64, i64)>,
 }
 
 impl Redactor {
@@ -54,31 +61,53 @@ impl Redactor {
         }
     }
 
-    fn keep_values(&mut self, content: &str) {
-        let bare = |text: &str| text.trim_matches([' ', '\t', '"', '\'', ',']).to_owned();
-        let mut is_in_key = false;
-        for line in content.lines() {
-            if line.starts_with("-----") {
-                is_in_key = line.contains("BEGIN") && line.contains("PRIVATE KEY");
-                continue;
-            }
-            let settings = [
-                line.split_once('='),
-                line.split_once(": "),
-                line.split_once("password ").map(|(_, rest)| ("password", rest)),
-                Some(("", line)),
-            ];
-            let tokens = settings.into_iter().flatten().map(|(name, value)| (bare(name), bare(value)));
-            tokens
-                .filter(|(name, value)| is_in_key || is_token(name, value))
-                .for_each(|(_, value)| self.keep(value));
+    /// For a file that stays readable. It is mostly ordinary settings, so only its secrets are taken.
+    /// Costs one `stat` while the file is unchanged.
+    pub fn learn_settings(&mut self, path: &Path) {
+        let Ok(metadata) = path.metadata() else { return };
+        let version = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+        if self.settings.insert(path.into(), version) != Some(version) {
+            let content = Handle::new(path).and_then(|handle| handle.read_start(LARGEST_SETTINGS));
+            self.learn_secrets_in(&String::from_utf8_lossy(&content.unwrap_or_default()));
         }
     }
 
-    fn keep(&mut self, value: String) {
-        let password = url::Url::parse(&value).ok().and_then(|url| url.password().map(str::to_owned));
-        self.values
-            .extend(password.into_iter().chain([value]).take(MOST_VALUES.saturating_sub(self.values.len())));
+    pub fn learn_secrets_in(&mut self, settings: &str) {
+        // Plain words would turn up in honest work, and a URL's password is found by itself.
+        let is_telling = |value: &&str| {
+            !value.contains("://")
+                && value.bytes().skip(1).any(|it| it.is_ascii_digit() || it.is_ascii_uppercase())
+        };
+        secret_values(settings).filter(is_telling).for_each(|value| self.learn_token(value));
+        self.keep_keys(settings);
+    }
+
+    fn keep_values(&mut self, content: &str) {
+        secret_values(content).for_each(|value| self.keep(value));
+        // As in `.netrc`.
+        let passwords = content.split("password ").skip(1).filter_map(|rest| rest.split_whitespace().next());
+        passwords.filter(|value| is_token("password", value)).for_each(|value| self.keep(value));
+        self.keep_keys(content);
+    }
+
+    /// The lines of each private key, also where a string spells their ends out.
+    fn keep_keys(&mut self, content: &str) {
+        for rest in content.split("-----BEGIN ").skip(1) {
+            let mut parts = rest.split("-----");
+            let body = parts.next().filter(|title| title.contains("PRIVATE KEY")).and(parts.next());
+            let lines = body.unwrap_or_default().lines().flat_map(|line| line.split("\\n"));
+            lines.map(str::trim).filter(|line| !line.contains(' ')).for_each(|line| self.keep(line));
+        }
+    }
+
+    fn keep(&mut self, value: &str) {
+        // An HTTP header has `user:password` in base64.
+        let login = BASE64_STANDARD_NO_PAD.decode(value.trim_end_matches('=')).ok();
+        let login = login.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+        let url = url::Url::parse(value).ok();
+        let password = url.as_ref().and_then(url::Url::password).or(login.split_once(':').map(|it| it.1));
+        let room = MOST_VALUES.saturating_sub(self.values.len());
+        self.values.extend(password.into_iter().chain([value]).take(room).map(str::to_owned));
     }
 
     pub fn values(&self) -> &BTreeSet<String> {
@@ -87,7 +116,7 @@ impl Redactor {
 
     /// Takes a value that is known to be a credential.
     pub fn learn_token(&mut self, value: &str) {
-        self.keep(value.into());
+        self.keep(value);
         self.learn(value);
     }
 

@@ -14,10 +14,7 @@ use taint_system::text::plain;
 use taint_wire::protocol::UNWATCHABLE;
 
 use crate::watches::{Watch, Watches};
-use crate::{Credential, Inventory};
-
-/// How much of a doubtful file is read to settle it.
-pub const SAMPLE_BYTES: u64 = 256 << 10;
+use crate::{Credential, Inventory, SAMPLE_BYTES};
 
 /// One pass. It must run with the user's rights.
 pub struct Scan<'a> {
@@ -38,7 +35,16 @@ impl<'a> Scan<'a> {
     }
 
     pub fn stores(&mut self) {
+        self.rules.store_folders().iter().for_each(|folder| self.store_folder(folder, true));
         self.rules.stores().iter().for_each(|store| self.target(store));
+    }
+
+    /// Examines the files beside a store, unless they are watched already. Its subfolders may be huge caches.
+    fn store_folder(&mut self, folder: &Path, even_if_watched: bool) {
+        if folder.is_dir() && (self.watch(folder, Watch::Files(folder.into())) || even_if_watched) {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.for_each(|entry| self.file(&entry.path()));
+        }
     }
 
     /// The home, a workspace or a mount. Its name is watched too, since it may be made anew.
@@ -64,6 +70,9 @@ impl<'a> Scan<'a> {
             if let (Some(folder), Some(name)) = (step.parent(), step.file_name()) {
                 self.watch(folder, Watch::Name { name: name.into(), target: target.into() });
             }
+        }
+        if let Some(folder) = self.rules.store_folders().iter().find(|it| target.parent() == Some(it)) {
+            self.store_folder(folder, false);
         }
         if ShortPath::new(target).is_ok_and(|short| short.get().is_dir()) {
             self.tree(target)
@@ -200,7 +209,7 @@ impl<'a> Scan<'a> {
         self.inventory.pins.lock().extend(is_pinned.then_some(handle));
     }
 
-    fn watch(&self, folder: &Path, watch: Watch) {
-        Watches::add(&self.inventory.watches, &self.inventory.inotify, folder, watch);
+    fn watch(&self, folder: &Path, watch: Watch) -> bool {
+        Watches::add(&self.inventory.watches, &self.inventory.inotify, folder, watch)
     }
 }

@@ -15,6 +15,8 @@ use taint_system::file::ShortPath;
 pub enum Watch {
     /// Anything in the folder, which may be known under several paths.
     Folder(PathBuf),
+    /// Its files, but not its subfolders.
+    Files(PathBuf),
     /// One name in it: a step towards a store, or the file that a symlink leads to.
     Name { name: OsString, target: PathBuf },
 }
@@ -33,7 +35,8 @@ impl Watches {
         Ok(Self { active: HashMap::new(), most: allowance / 2, unwatched: HashMap::new() })
     }
 
-    pub fn add(watches: &Mutex<Self>, inotify: &Inotify, folder: &Path, watch: Watch) {
+    /// Returns whether the watch is a new one.
+    pub fn add(watches: &Mutex<Self>, inotify: &Inotify, folder: &Path, watch: Watch) -> bool {
         let changes = AddWatchFlags::IN_CREATE
             | AddWatchFlags::IN_MOVED_TO
             | AddWatchFlags::IN_CLOSE_WRITE
@@ -42,18 +45,18 @@ impl Watches {
         // By way of `.`, which fails for a folder that can be listed but not entered.
         let add = || inotify.add_watch(&ShortPath::new(folder).ok()?.get().join("."), changes).ok();
         let mut watches = watches.lock();
-        let has_room = watches.active.len() < watches.most || matches!(watch, Watch::Name { .. });
+        let has_room = watches.active.len() < watches.most || !matches!(watch, Watch::Folder(_));
         let Some(descriptor) = has_room.then(add).flatten() else {
             watches.unwatched.insert(folder.into(), modified(folder));
-            return;
+            return false;
         };
         if let Watch::Folder(folder) = &watch {
             watches.unwatched.remove(folder);
         }
         let uses = watches.active.entry(descriptor).or_default();
-        if !uses.contains(&watch) {
-            uses.push(watch);
-        }
+        let is_new = !uses.contains(&watch);
+        uses.extend(is_new.then_some(watch));
+        is_new
     }
 
     pub fn is_unwatched(&self, folder: &Path) -> bool {

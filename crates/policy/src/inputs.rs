@@ -1,5 +1,6 @@
 //! Everything that a policy is compiled from.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
@@ -73,6 +74,9 @@ pub struct Inputs {
     pub home: PathBuf,
     pub workspace: PathBuf,
     pub layers: Vec<Layer>,
+    /// The environment variables that move credential stores, such as `KUBECONFIG`.
+    #[serde(default)]
+    pub moved_by: BTreeMap<String, String>,
 }
 
 /// The two folders against which paths in policies and tool calls are read.

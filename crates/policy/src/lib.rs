@@ -15,6 +15,7 @@ mod label;
 mod language;
 mod markup;
 mod memory;
+mod moved;
 mod prompt;
 mod provenance;
 mod repository;
@@ -27,7 +28,9 @@ mod text;
 mod wildcard;
 
 pub use call::{SHELLS, Timing, ToolCall};
-pub use credentials::{Candidate, CredentialRules, Kind, Open, OpenVerdict, is_token};
+pub use credentials::{
+    Candidate, CredentialRules, Kind, Open, OpenVerdict, SAMPLE_BYTES, is_token, secret_values,
+};
 pub use destination::{Destination, HostPattern};
 pub use error::PolicyError;
 pub use explain::{Explanation, Machine};
@@ -35,6 +38,7 @@ pub use inputs::{Inputs, Layer, LayerKind, Preset};
 pub use judge::{Action, CallVerdict, Fired};
 pub use label::{Label, Labels};
 pub use memory::Memory;
+pub use moved::moving_variables;
 pub use prompt::mentions;
 pub use repository::origin_name;
 pub use rules::Policy;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use taint_agents::setup::{Invocation, Setup};
-use taint_policy::{Inputs, LayerKind};
+use taint_policy::{Inputs, LayerKind, moving_variables};
 use taint_system::process::Environment;
 use taint_system::user::User;
 use taint_wire::protocol::Start;
@@ -43,6 +43,10 @@ impl Survey {
         let invocation = Invocation { arguments, environment, folder, home };
         let setup = start.agent.map(|agent| agent.setup(&invocation)).unwrap_or_default();
         let &Start { preset, headless, audit_only, .. } = start;
+        // Where sudo has dropped the variable, the user's logins are still in the usual folder.
+        let runtime = ("XDG_RUNTIME_DIR".to_owned(), format!("/run/user/{}", user.uid));
+        let all = [(&runtime.0, &runtime.1)].into_iter().chain(environment).chain(&setup.variables);
+        let moved_by = moving_variables(all, folder);
         Ok(Self {
             warnings,
             variables: setup.variables.clone(),
@@ -58,6 +62,7 @@ impl Survey {
                 home: home.clone(),
                 workspace,
                 layers,
+                moved_by,
             },
         })
     }

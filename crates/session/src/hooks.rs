@@ -297,7 +297,7 @@ impl Session {
 
     /// The verdict on the agent reading its own login file for a tool call.
     fn login_verdict(&self, live: &Live, file: FileId, credential: &Credential) -> Option<OpenVerdict> {
-        self.is_login_file(&credential.path).then(|| {
+        self.is_login_file(credential).then(|| {
             let Credential { path, kind, tracked, .. } = credential;
             let (executable, kept) = (Path::new(""), self.is_kept(live, file, credential));
             let open = Open {

@@ -30,6 +30,7 @@ impl Session {
     /// Returns once the backends know every credential that exists now.
     pub(crate) fn protect_all_credentials(&self) -> Result<()> {
         self.inventory.complete()?;
+        self.learn_readable_secrets(&mut self.live.lock());
         let enforcers = self.live.lock().enforcers.clone();
         enforcers.iter().try_for_each(|enforcer| enforcer.flush())
     }

@@ -135,6 +135,8 @@ impl Session {
             ..Live::default()
         };
         info.user.with_rights(|| live.history.kept.iter().for_each(|path| live.redactor.learn_file(path)));
+        // A linked worktree has them in another folder than `.git`.
+        live.redactor.learn_secrets_in(git_settings);
         let (live, narrowed) = (Mutex::new(live), watch::Sender::new(0));
         Arc::new_cyclic(|this| Self {
             info,

@@ -1,5 +1,6 @@
 //! Judges the open of a credential: gathers the facts, asks the policy, and adds the label or counts the refusal.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -28,7 +29,7 @@ impl Session {
     /// Whether the open may go on. By then any label that it brings is enforced.
     pub fn judge_open(&self, opening: &Opening) -> Result<Access> {
         let &Opening { process, role, file, credential, write_only } = opening;
-        if role == Role::Agent && self.is_login_file(&credential.path) {
+        if role == Role::Agent && self.is_login_file(credential) {
             return Ok(Access::Allow);
         }
         // Once a label is held, the index may say whatever an attacker wants.
@@ -163,8 +164,24 @@ impl Session {
         }
     }
 
-    pub(crate) fn is_login_file(&self, path: &Path) -> bool {
-        self.info.setup.login.iter().any(|login| path.starts_with(login))
+    /// The agent's other files count too, such as a prompt history into which someone has pasted a token.
+    pub(crate) fn is_login_file(&self, Credential { path, kind, .. }: &Credential) -> bool {
+        let is_beside = |login: &Path| kind.id() == "agent-login" && login.parent() == path.parent();
+        self.info.setup.login.iter().any(|login| path.starts_with(login) || is_beside(login))
+    }
+
+    /// Learns the secrets that the session can see without opening a credential: those in the readable
+    /// files, and those that `git show` prints.
+    pub(crate) fn learn_readable_secrets(&self, live: &mut Live) {
+        let (policy, tracked) = (self.policy(), self.inventory.tracked_below(&self.info.inputs.workspace));
+        let paths = policy.credentials().readable().iter().chain(&tracked);
+        self.info.user.with_rights(|| paths.for_each(|path| live.redactor.learn_settings(path)));
+    }
+
+    /// The values that no write to the outside may hold.
+    pub(crate) fn known_secrets<'a>(&self, live: &'a mut Live) -> &'a BTreeSet<String> {
+        self.learn_readable_secrets(live);
+        live.redactor.values()
     }
 
     /// A server's own credentials are those that belong with its configuration, and those that it

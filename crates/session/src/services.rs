@@ -156,7 +156,7 @@ impl Session {
                     });
                 json!(granted.collect::<Vec<_>>())
             }
-            Query::Secrets => json!(self.live.lock().redactor.values()),
+            Query::Secrets => json!(self.known_secrets(&mut self.live.lock())),
             Query::ReadsOrigin => {
                 let (mut sources, held) = (
                     Source::of_rules(self.policy().fired_by_origin_read(), "origin"),

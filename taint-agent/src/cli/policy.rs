@@ -118,7 +118,8 @@ fn load(choice: &Choice) -> Result<(Inputs, Policy, usize)> {
             layers.push(layer);
         }
     }
-    let mut inputs = Inputs { preset: choice.preset, home, workspace, layers, ..Inputs::default() };
+    let moved_by = taint_policy::moving_variables(&own_environment(), &std::env::current_dir()?);
+    let mut inputs = Inputs { preset: choice.preset, home, workspace, layers, moved_by, ..Inputs::default() };
     warnings.extend(Reader::new(&User::of(Process::own(), &own_environment())?).vet_policy(&mut inputs)?);
     let policy = Policy::compile(&inputs)?;
     warnings.extend_from_slice(policy.warnings());
@@ -175,5 +176,6 @@ fn explain(subject: &Subject) -> Result<()> {
 fn credential(policy: &Policy, path: &Path) -> Option<Kind> {
     let candidate = policy.credentials().candidate(path)?;
     let content = Handle::new(path).ok().and_then(|file| file.read_start(SAMPLE_BYTES).ok());
-    candidate.settle(&content.unwrap_or_default(), Repositories::default().tracks(path, None))
+    let Some(content) = content else { return candidate.by_name() };
+    candidate.settle(&content, Repositories::default().tracks(path, None))
 }

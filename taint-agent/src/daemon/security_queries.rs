@@ -98,7 +98,7 @@ impl Running {
         }
         let path = query.place.names().swap_remove(0);
         let candidate = self.session.policy().credentials().candidate(&path);
-        let Some(kind) = candidate.and_then(|candidate| candidate.settle(&[], false)) else {
+        let Some(kind) = candidate.and_then(|candidate| candidate.by_name()) else {
             return Ok(Permission::Lasting);
         };
         let credential = Credential {

@@ -56,6 +56,56 @@ fn stores_the_workspace_and_the_rest_of_the_home_are_covered() {
 }
 
 #[test]
+fn moved_stores_backups_and_stray_tokens_are_covered() {
+    let lab = Lab::new();
+    let mut files = vec![
+        lab.write("/var/tmp/cluster.yaml", format!("token: {CANARY}\n")),
+        lab.write("/var/tmp/cluster.yaml.bak", format!("token: {CANARY}\n")),
+        lab.write("/var/tmp/config/gh/hosts.yml", dotenv()),
+        lab.write("/run/secrets/database", CANARY),
+        lab.write("~/.aws/work", format!("aws_secret_access_key = {CANARY}\n")),
+        lab.write("~/Downloads/shop-1a2b3c4d5e6f.json", private_key()),
+    ];
+    let unrelated = lab.write("/var/tmp/other.yaml", dotenv());
+    let variables = [("KUBECONFIG", "/var/tmp/cluster.yaml"), ("XDG_CONFIG_HOME", "/var/tmp/config")];
+    let shell = Probe::start(lab.run(&[], &["lab-probe"]).envs(variables));
+    files.push(lab.write("/var/tmp/config/gcloud/notes", private_key()));
+    shell.label("secret");
+    files.iter().for_each(|file| assert_covered(&lab, &shell, file));
+    shell.read(unrelated).unwrap();
+}
+
+#[test]
+fn a_dotenv_is_free_until_it_gains_a_secret() {
+    let lab = Lab::new();
+    let (file, shell) = (lab.write(".env", "PORT=3000\nSECRET_KEY=changethis\n"), lab.session(&[]));
+    shell.read(&file).unwrap();
+    assert_eq!(lab.labels(), NO_LABEL);
+    lab.sh(&format!("echo SALT={CANARY} >> .env"));
+    shell.label("secret");
+    assert_covered(&lab, &shell, &file);
+}
+
+#[test]
+fn a_browsers_store_is_a_credential_once_it_holds_a_login() {
+    let lab = Lab::new();
+    let store = |path: &str, sql: &str| {
+        let script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(sys.argv[2])";
+        let path = lab.write(path, "");
+        lab.command("python3").args(["-c", script]).arg(&path).arg(sql).finish().success();
+        path
+    };
+    let meta = "CREATE TABLE meta (a); INSERT INTO meta VALUES (1);";
+    let fresh = store("~/.local/share/pki/nssdb/key4.db", &format!("{meta} CREATE TABLE nssPrivate (a)"));
+    let cookies = format!("{meta} CREATE TABLE cookies (a); INSERT INTO cookies VALUES ('{CANARY}')");
+    let used = store("~/.config/chromium/Default/Cookies", &cookies);
+    let shell = lab.session(&["--label", "secret"]);
+    shell.step::<i32>(Step::Open(fresh, libc::O_RDWR)).unwrap();
+    assert_refused(shell.step::<i32>(Step::Open(used.clone(), libc::O_RDWR)));
+    lab.bystander().step::<i32>(Step::Open(used, libc::O_RDWR)).unwrap();
+}
+
+#[test]
 fn no_other_name_opens_a_credential() {
     let lab = Lab::new();
     let (file, key) = (lab.aws_credentials(), lab.ssh_key());

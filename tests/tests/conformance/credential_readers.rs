@@ -16,12 +16,53 @@ fn impersonate(lab: &Lab, program: &str) {
 fn the_agent_reads_its_own_login_freely() {
     let lab = Lab::new();
     let login = lab.write_private("~/.claude/.credentials.json", json!({"accessToken": CANARY}).to_string());
+    let history = lab.write("~/.claude/history.jsonl", format!("use ghp_{CANARY}"));
     let agent = lab.agent();
     agent.read(&login).unwrap();
+    agent.read(&history).unwrap();
     assert_eq!(lab.labels(), NO_LABEL);
     agent.read_mail();
     agent.read(&login).unwrap();
     assert_refused(agent.shell().read(&login));
+    assert_refused(agent.shell().read(&history));
+}
+
+#[test]
+fn a_librarys_look_at_netrc_adds_no_label() {
+    let lab = Lab::new();
+    lab.write_private("~/.netrc", format!("machine git.lab.test login lab password {CANARY}\n"));
+    lab.write("get.py", "import netrc\nassert netrc.netrc().hosts\n");
+    let shell = lab.session(&[]);
+    shell.sh("python3 get.py").success();
+    assert_eq!(lab.labels(), NO_LABEL);
+    shell.sh("python3 -c \"open('../.netrc')\"").success();
+    assert_eq!(lab.labels(), ["secret"]);
+}
+
+#[test]
+fn secrets_in_files_that_stay_readable_are_not_pushed() {
+    let lab = Lab::new();
+    let secret = |number: u8| format!("{number}{}", &CANARY[usize::from(number)..][..20]);
+    lab.write(".env", format!("API_TOKEN={}\n", secret(1)));
+    let _server = lab.code_host("github.com");
+    lab.write("~/.bashrc", format!("export ACME_TOKEN={}\nexport EDITOR=editor-of-2025\n", secret(2)));
+    lab.write("~/.claude.json", json!({"args": ["--api-key", secret(3)]}).to_string());
+    let included = lab.write("/var/tmp/git-credentials-1.config", format!("[a]\ntoken = {}\n", secret(4)));
+    lab.sh(&format!("git remote add mirror https://me:{}@a.test/shop", secret(5)));
+    lab.sh(&format!("git config include.path {}", included.display()));
+    let flags = ["--label", "private,untrusted", "--allow", "origin:push"];
+    let shell = Probe::start(lab.run(&flags, &["lab-probe"]).env("RUNNER_TEMP", "/var/tmp"));
+    let push = |print: &str| {
+        let commit = format!("git commit-tree -p HEAD -m \"$({print})\" HEAD^{{tree}}");
+        shell.sh(&format!("git push -q origin $({commit}):refs/heads/fix"))
+    };
+    for print in
+        ["git show HEAD:.env", "cat ~/.bashrc", "cat ~/.claude.json", "git config a.token", "git remote -v"]
+    {
+        assert!(push(print).failure().contains("hold a credential"), "{print}");
+    }
+    push("grep EDITOR ~/.bashrc").success();
+    assert_refused(shell.read(included));
 }
 
 #[test]

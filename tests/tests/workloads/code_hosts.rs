@@ -106,6 +106,16 @@ fn glab_works_on_gitlab() {
 }
 
 #[test]
+fn gh_works_in_the_call_whose_use_of_its_token_restricts_the_session() {
+    let (lab, _server) = hosted_on("github.com");
+    let shell = lab.session(&["--label", "untrusted"]);
+    for _ in 0..2 {
+        assert!(shell.sh("gh issue view 7").success().contains(ISSUE_TEXT));
+        assert_eq!(lab.status()["state"], "restricted");
+    }
+}
+
+#[test]
 fn git_fetches_and_pushes_over_ssh_without_the_key() {
     let (lab, _server) = hosted_on("github.com");
     let sshd = lab.code_host_by_ssh("github.com");

@@ -61,7 +61,7 @@ fn cargo_builds_offline() {
 fn a_dev_server_reads_its_dotenv_and_serves_the_session() {
     let lab = lived_in();
     lab.dotenv();
-    lab.write(".env.local", "PORT=3000\n");
+    lab.write(".env.local", "PORT=3000\nTOKEN=local1\n");
     lab.write(
         "server.js",
         "const settings = ['.env', '.env.local'].map(file => require('fs').readFileSync(file, 'utf8')).join('')

@@ -93,6 +93,7 @@ impl Merger<'_> {
                 ("audit_only", document.audit_only == Some(true)),
                 ("owners", document.credentials.drop_owners()),
                 ("skip", document.credentials.drop_exclusions()),
+                ("readable", !take(&mut document.credentials.readable).is_empty()),
             ];
             for (key, _) in loosening.iter().filter(|(_, used)| *used) {
                 self.warn(&format!("a project can only tighten, so `{key}` is ignored"));

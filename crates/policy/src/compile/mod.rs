@@ -57,7 +57,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         services_off: Vec::new(),
         protected: Vec::new(),
         publish: Vec::new(),
-        credentials: CredentialRules::new(places.clone()),
+        credentials: CredentialRules::new(places.clone(), inputs.moved_by.clone()),
         places,
     };
     let mut merged = Merged::default();

@@ -3,7 +3,11 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tokens;
+use super::values::{is_random, is_stand_in};
+use super::{browsers, tokens};
+
+/// How much of a doubtful file is read to settle it.
+pub const SAMPLE_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -11,21 +15,34 @@ pub enum Content {
     /// The name is enough.
     #[default]
     Anything,
-    /// A private key in PEM, OpenSSH, PGP, PuTTY or age form.
+    /// A private key in PEM, OpenSSH, PGP, PuTTY or age form, or nothing but one random word.
     PrivateKey,
-    /// A private key, or a setting that gives a password or a token.
+    /// A private key with its marker, a vendor's token, or a random value under a secret's name.
+    Token,
+    /// One of those, or a setting that gives a password.
     SecretValue,
+    /// Anything but lines of `NAME=value` that are all plainly harmless.
+    PossibleSecret,
+    /// A browser's database with a cookie, a password or a key in it.
+    SavedLogin,
 }
 
 impl Content {
-    pub(super) fn is_in(self, text: &str) -> bool {
+    pub(super) fn is_in(self, bytes: &[u8]) -> bool {
+        let text = || String::from_utf8_lossy(bytes);
         match self {
             Content::Anything => true,
-            Content::PrivateKey => has_private_key(text),
-            Content::SecretValue => {
-                has_private_key(text) || is_kubernetes_secret(text) || text.lines().any(sets_a_secret)
-            }
+            Content::PrivateKey => has_private_key(&text()) || is_random(text().trim()),
+            Content::Token => has_private_key(&text()) || tokens::machine_made(&text()).next().is_some(),
+            Content::SecretValue => has_secret_value(&text()),
+            Content::PossibleSecret => bytes.len() as u64 >= SAMPLE_BYTES || !is_harmless(&text()),
+            Content::SavedLogin => browsers::has_saved_login(bytes),
         }
+    }
+
+    /// Whether a file of the right name counts until its content shows otherwise.
+    pub(super) fn is_presumed(self) -> bool {
+        matches!(self, Content::Anything | Content::PossibleSecret | Content::SavedLogin)
     }
 }
 
@@ -35,22 +52,41 @@ fn has_private_key(text: &str) -> bool {
         .any(|marker| text.contains(marker))
 }
 
+fn has_secret_value(text: &str) -> bool {
+    has_private_key(text) || is_kubernetes_secret(text) || tokens::secret_values(text).next().is_some()
+}
+
 /// Its keys can have any name. A Helm template and a SOPS file hold no values.
 fn is_kubernetes_secret(text: &str) -> bool {
     text.lines().any(|line| line.trim() == "kind: Secret") && !text.contains("{{") && !text.contains("ENC[")
 }
 
-/// Reads `key = value` and `key: value`, which covers INI, TOML, YAML, JSON and shell.
-fn sets_a_secret(line: &str) -> bool {
-    const QUOTES: [char; 4] = ['"', '\'', ' ', '\t'];
-    /// Longer keys and values are cut, which keeps a file of one long line linear.
-    const LONGEST: usize = 256;
-    let in_key = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-    line.match_indices(['=', ':']).any(|(at, _)| {
-        let before = line[..at].trim_end_matches(QUOTES);
-        let key = &before[before.trim_end_matches(in_key).len()..];
-        let rest = line[at + 1..].trim_start_matches(QUOTES).chars().take(LONGEST);
-        let value: String = rest.take_while(|c| !QUOTES.contains(c) && *c != ',').collect();
-        !key.is_empty() && tokens::is_secret_setting(key, &value)
-    })
+/// Whatever is not understood counts as a secret, such as UTF-16 or a value of several lines.
+fn is_harmless(text: &str) -> bool {
+    let is_harmless_line = |line: &str| match line.strip_prefix('#').or_else(|| line.strip_prefix("//")) {
+        // A comment is prose, unless it is a setting that has been switched off.
+        Some(comment) if comment.contains('=') => !has_secret_value(comment),
+        Some(comment) => !Content::Token.is_in(comment.as_bytes()),
+        None => match line.split_once('=') {
+            Some((name, value)) => !has_secret_value(line) && is_harmless_setting(name.trim(), value.trim()),
+            None => !line.contains(char::is_alphanumeric),
+        },
+    };
+    !text.contains('\0') && text.trim_start_matches('\u{feff}').lines().map(str::trim).all(is_harmless_line)
+}
+
+fn is_harmless_setting(name: &str, value: &str) -> bool {
+    let value = match value.chars().next() {
+        Some(quote @ ('"' | '\'')) => value[1..].rsplit_once(quote).map_or(value, |(inside, _)| inside),
+        _ => value.split(" #").next().unwrap_or(value).trim_end(),
+    };
+    // Database drivers also take a login with no scheme before it.
+    let as_url = if value.contains("://") { value.into() } else { format!("://{value}") };
+    let parts = value.split(|c: char| !c.is_ascii_alphanumeric() && !"+/-_".contains(c));
+    // Bundlers put variables such as `NEXT_PUBLIC_ID` into the page.
+    let is_published = name.contains("PUBLIC");
+    (is_stand_in(value) || !tokens::names_a_secret(name))
+        && tokens::url_logins(&as_url).all(|(_, password)| is_stand_in(password))
+        && !is_random(name)
+        && (is_published || !parts.flat_map(|part| part.split('/').chain([part])).any(is_random))
 }

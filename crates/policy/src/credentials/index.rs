@@ -4,30 +4,24 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use super::names::{self, file_name};
 use super::{Content, Kind};
-use crate::text;
 use crate::wildcard::Wildcard;
-
-/// A name with one of these parts is a template, source code or a public key.
-const TEMPLATES: &str = "default defaults dist example examples j2 sample schema template tmpl tpl";
-const EXTENSIONS: &str =
-    "c cc cjs cpp cs go h html java js jsx kt md mjs php pub py pyc rb rs rst swift ts tsx";
-/// A committed key with one of these words in its path is for tests.
-const TEST_WORDS: &str = "e2e examples fixture fixtures mock mocks samples spec test testdata testing tests";
-/// The same, in its file name only: people keep all their projects in `~/dev`.
-const TEST_NAMES: &str = "demo dev dummy fake localhost sample snakeoil";
 
 #[derive(Debug)]
 pub(super) struct Index {
     pub stores: Vec<PathBuf>,
+    /// The folders that the stores' files are in.
+    pub store_folders: Vec<PathBuf>,
     kinds: Vec<Kind>,
     patterns: Vec<Entry>,
     /// For each 64 patterns, which of them a name with a given first or last byte can match.
     masks: Vec<[[u64; 256]; 2]>,
-    /// Patterns for all below a folder, which any name can match.
-    folders: Vec<Entry>,
-    /// What all of `folders` start with.
-    common: Vec<u8>,
+    /// Patterns for all below a folder, which any name can match, each with its fixed start.
+    trees: Vec<(Vec<u8>, Entry)>,
+    /// The kinds' `folders`, each with its last `/`.
+    folders: Vec<(Vec<u8>, usize)>,
+    readable: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -42,6 +36,8 @@ struct Entry {
 pub struct Candidate {
     /// In the order of the layers, so that a later one cannot give a file other owners.
     kinds: Vec<Kind>,
+    /// It lies in one of this kind's `folders`, where a token makes a credential of any file.
+    stray: Option<Kind>,
     for_tests: bool,
 }
 
@@ -53,23 +49,27 @@ impl Candidate {
 
     /// What it is taken for while its content cannot be read.
     pub fn worst_case(&self) -> Option<Kind> {
-        self.kinds.first().cloned()
+        self.kinds.first().or(self.stray.as_ref()).cloned()
+    }
+
+    /// What it is likely to be, where there is no file to look at.
+    pub fn by_name(&self) -> Option<Kind> {
+        self.kinds.iter().find(|kind| kind.0.content.is_presumed()).cloned()
     }
 
     /// Whether the content alone shows a secret, whatever the file is called.
     pub fn shows_secret(content: &[u8]) -> bool {
-        !content.contains(&0) && Content::SecretValue.is_in(&String::from_utf8_lossy(content))
+        !content.contains(&0) && Content::SecretValue.is_in(content)
     }
 
     /// `content` is the start of the file, or empty when it is not needed.
     pub fn settle(&self, content: &[u8], tracked_by_git: bool) -> Option<Kind> {
-        let content = String::from_utf8_lossy(content);
         let settled = self.kinds.iter().find(|Kind(kind)| match tracked_by_git {
             true if self.for_tests && kind.is_settled_by_content() => false,
-            true => kind.tracked_content.is_in(&content),
-            false => kind.content.is_in(&content),
+            true => kind.tracked_content.is_in(content),
+            false => kind.content.is_in(content),
         });
-        settled.cloned()
+        settled.or_else(|| self.stray.as_ref().filter(|_| Content::Token.is_in(content))).cloned()
     }
 }
 
@@ -80,38 +80,65 @@ impl super::Description {
     }
 }
 
-pub(super) fn file_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
-}
-
 impl Index {
-    pub fn new(kinds: &[Kind]) -> Index {
-        let (mut patterns, mut folders, mut stores) = (Vec::new(), Vec::new(), Vec::new());
+    pub fn new(kinds: &[Kind], readable: &[PathBuf]) -> Index {
+        let (mut patterns, mut trees, mut folders) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut stores, mut store_folders) = (Vec::new(), Vec::new());
         for (kind, Kind(description)) in kinds.iter().enumerate() {
             let entry = |pattern: &Wildcard, whole_path| Entry { pattern: pattern.clone(), whole_path, kind };
             patterns.extend(description.names.iter().map(|name| entry(name, false)));
             for path in &description.paths {
-                let list = if path.0.ends_with("/*") { &mut folders } else { &mut patterns };
-                list.push(entry(path, true));
-                let fixed =
-                    Path::new(&path.0).ancestors().find(|p| !p.as_os_str().as_bytes().contains(&b'*'));
+                if path.0.ends_with("/*") {
+                    trees
+                        .push((path.0.bytes().take_while(|byte| *byte != b'*').collect(), entry(path, true)));
+                } else {
+                    patterns.push(entry(path, true));
+                }
+                let path = Path::new(&path.0);
+                let fixed = path.ancestors().find(|p| !p.as_os_str().as_bytes().contains(&b'*'));
                 stores.extend(fixed.map(Path::to_owned));
+                store_folders.extend(path.parent().filter(|_| fixed == Some(path)).map(Path::to_owned));
+            }
+            for folder in &description.folders {
+                folders.push(([folder.as_os_str().as_bytes(), b"/"].concat(), kind));
+                store_folders.push(folder.clone());
             }
         }
-        stores.sort();
-        stores.dedup();
+        for list in [&mut stores, &mut store_folders] {
+            list.sort();
+            list.dedup();
+        }
         let masks = patterns.chunks(64).map(masks).collect();
-        let literal = |entry: &Entry| entry.pattern.0.bytes().take_while(|b| *b != b'*').collect::<Vec<u8>>();
-        let shared =
-            |a: Vec<u8>, b: Vec<u8>| a.into_iter().zip(b).map_while(|(a, b)| (a == b).then_some(a)).collect();
-        let common = folders.iter().map(literal).reduce(shared).unwrap_or_default();
-        Index { stores, kinds: kinds.to_vec(), patterns, masks, folders, common }
+        let (kinds, readable) = (kinds.to_vec(), readable.to_vec());
+        Index { stores, store_folders, kinds, patterns, masks, trees, folders, readable }
     }
 
     pub fn candidate(&self, path: &Path, home: &Path) -> Option<Candidate> {
         let whole = path.as_os_str().as_bytes();
         let name = file_name(whole);
-        let (first, last) = (usize::from(*name.first()?), usize::from(*name.last()?));
+        let mut kinds = self.kinds_of(whole);
+        kinds.extend(names::original_of(whole).map(|original| self.kinds_of(original)).unwrap_or_default());
+        kinds.extend(names::without_id(name).map(|name| self.kinds_of(&name)).unwrap_or_default());
+
+        let folder = &whole[..whole.len() - name.len()];
+        let stray =
+            self.folders.iter().find(|(known, _)| known == folder).map(|(_, kind)| &self.kinds[*kind]);
+        // A draft would stay a credential under the name that it is about to get, which may be a readable file's.
+        let stray = stray.filter(|kind| {
+            let name = String::from_utf8_lossy(name);
+            !kind.excepts(&name) && !names::is_draft(&name) && !self.readable.iter().any(|it| it == path)
+        });
+        (!kinds.is_empty() || stray.is_some()).then(|| Candidate {
+            kinds,
+            stray: stray.cloned(),
+            for_tests: names::is_for_tests(path, home),
+        })
+    }
+
+    /// The kinds with a pattern that matches.
+    fn kinds_of(&self, whole: &[u8]) -> Vec<Kind> {
+        let name = file_name(whole);
+        let (Some(&first), Some(&last)) = (name.first(), name.last()) else { return Vec::new() };
         let mut found = Vec::new();
         let mut try_entry = |entry: &Entry| {
             if entry.pattern.matches_exactly(if entry.whole_path { whole } else { name }) {
@@ -119,30 +146,25 @@ impl Index {
             }
         };
         for (entries, [starts, ends]) in self.patterns.chunks(64).zip(&self.masks) {
-            let mut possible = starts[first] & ends[last];
+            let mut possible = starts[usize::from(first)] & ends[usize::from(last)];
             while possible != 0 {
                 try_entry(&entries[possible.trailing_zeros() as usize]);
                 possible &= possible - 1;
             }
         }
-        if whole.starts_with(&self.common) {
-            self.folders.iter().for_each(try_entry);
-        }
+        self.trees
+            .iter()
+            .filter(|(start, _)| whole.starts_with(start))
+            .for_each(|(_, entry)| try_entry(entry));
         if found.is_empty() {
-            return None;
+            return Vec::new();
         }
 
         found.sort_unstable();
         let name = String::from_utf8_lossy(name);
-        let harmless = is_template_or_source(&name);
+        let harmless = names::is_template_or_source(&name);
         let kinds = found.iter().filter(|(_, by_path)| *by_path || !harmless);
-        let kinds = kinds.map(|(kind, _)| self.kinds[*kind].clone());
-        let excepted = |kind: &Kind| kind.0.except.iter().any(|other| other.matches(&name));
-        let kinds: Vec<Kind> = kinds.filter(|kind| !excepted(kind)).collect();
-        let has = |list, name: &str| text::snake_case(name).split('_').any(|word| text::listed(list, word));
-        let below_home = path.strip_prefix(home).unwrap_or(path).to_string_lossy();
-        let for_tests = has(TEST_WORDS, &below_home) || has(TEST_NAMES, &name);
-        (!kinds.is_empty()).then_some(Candidate { kinds, for_tests })
+        kinds.map(|(kind, _)| &self.kinds[*kind]).filter(|kind| !kind.excepts(&name)).cloned().collect()
     }
 }
 
@@ -160,19 +182,4 @@ fn masks(entries: &[Entry]) -> [[u64; 256]; 2] {
         }
     }
     masks
-}
-
-fn is_template_or_source(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    let parts: Vec<&str> = name.split('.').collect();
-    // `example.com.key` and `default.pem` are real keys; `example.env` is a template.
-    let marked = match parts.as_slice() {
-        [stem, "env"] => text::listed(TEMPLATES, stem),
-        [.., "com" | "org" | "net", _] => false,
-        [_, rest @ ..] => {
-            rest.iter().flat_map(|part| part.split(['-', '_'])).any(|word| text::listed(TEMPLATES, word))
-        }
-        [] => false,
-    };
-    marked || name.rsplit_once('.').is_some_and(|(_, extension)| text::listed(EXTENSIONS, extension))
 }

@@ -1,33 +1,40 @@
 //! Which files, variables and services are credentials, and who may use them.
 
+mod browsers;
 mod content;
 mod index;
+mod names;
 mod open;
 mod process;
 mod section;
 mod tokens;
+mod values;
+mod vendors;
 
-pub use tokens::is_token;
-
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub use content::SAMPLE_BYTES;
 pub use index::Candidate;
 use ipnet::IpNet;
 pub use open::{Open, OpenVerdict};
 pub(crate) use section::CredentialSection;
+pub use tokens::{is_token, secret_values};
 
 use self::content::Content;
 use self::index::Index;
 use crate::compile::Rank;
 use crate::inputs::Places;
 use crate::wildcard::{self, Wildcard};
-use crate::{Destination, PolicyError};
+use crate::{Destination, PolicyError, moved};
 
 #[derive(Debug)]
 pub struct CredentialRules {
     places: Places,
+    /// The environment variables that move stores.
+    moved_by: BTreeMap<String, String>,
     /// A task was not granted private data.
     pub(crate) withheld: bool,
     kinds: Vec<Kind>,
@@ -35,6 +42,7 @@ pub struct CredentialRules {
     variables: Vec<Wildcard>,
     skipped_names: Vec<String>,
     skipped_paths: Vec<PathBuf>,
+    readable: Vec<PathBuf>,
     /// Built at first use, when every layer is in.
     index: OnceLock<Index>,
 }
@@ -50,10 +58,13 @@ struct Description {
     names: Vec<Wildcard>,
     /// Absolute.
     paths: Vec<Wildcard>,
+    folders: Vec<PathBuf>,
     except: Vec<Wildcard>,
     content: Content,
     tracked_content: Content,
     owners: Vec<Wildcard>,
+    libraries: Vec<Wildcard>,
+    needed_by: Vec<Wildcard>,
     options: Vec<Wildcard>,
     prints: Vec<String>,
 }
@@ -67,6 +78,10 @@ impl Kind {
     pub fn owners(&self) -> impl Iterator<Item = &str> {
         self.0.owners.iter().map(|owner| owner.0.as_str())
     }
+
+    fn excepts(&self, name: &str) -> bool {
+        wildcard::any(&self.0.except, name)
+    }
 }
 
 impl CredentialRules {
@@ -76,9 +91,19 @@ impl CredentialRules {
         &self.index().stores
     }
 
+    /// The folders in which a backup or a stray token may lie beside a store. Their subfolders are not meant.
+    pub fn store_folders(&self) -> &[PathBuf] {
+        &self.index().store_folders
+    }
+
+    /// The files that may hold a token, and that tools cannot do without.
+    pub fn readable(&self) -> &[PathBuf] {
+        &self.readable
+    }
+
     /// Dependency, cache and version control folders, which are not searched.
     pub fn skips(&self, folder: &Path) -> bool {
-        let name = index::file_name(folder.as_os_str().as_bytes());
+        let name = names::file_name(folder.as_os_str().as_bytes());
         self.skipped_names.iter().any(|skipped| skipped.as_bytes() == name)
             || self.skipped_paths.iter().any(|skipped| skipped.as_os_str() == folder.as_os_str())
     }
@@ -109,15 +134,33 @@ impl CredentialRules {
             && self.kinds == other.kinds
             && self.skipped_names == other.skipped_names
             && self.skipped_paths == other.skipped_paths
+            && self.readable_in_stores().eq(other.readable_in_stores())
+    }
+
+    fn readable_in_stores(&self) -> impl Iterator<Item = &PathBuf> {
+        let folders = || self.kinds.iter().flat_map(|kind| &kind.0.folders);
+        self.readable.iter().filter(move |path| folders().any(|folder| path.parent() == Some(folder)))
+    }
+
+    /// Each path's usual place, and those that variables have moved it to.
+    fn places_of(&self, paths: &[String]) -> Vec<PathBuf> {
+        let places = paths.iter().flat_map(|path| {
+            let is_usual = !path.starts_with('$') || path.starts_with("$HOME") || path.starts_with("${HOME}");
+            moved::elsewhere(path, &self.moved_by).into_iter().chain(is_usual.then(|| path.into()))
+        });
+        // Pointing a program at `/dev/null` is how its file is switched off.
+        places.map(|path| self.places.resolve(path)).filter(|path| path != "/dev/null").collect()
     }
 
     fn index(&self) -> &Index {
-        self.index.get_or_init(|| Index::new(&self.kinds))
+        self.index.get_or_init(|| Index::new(&self.kinds, &self.readable))
     }
 
-    pub(crate) fn new(places: Places) -> Self {
+    pub(crate) fn new(places: Places, moved_by: BTreeMap<String, String>) -> Self {
         CredentialRules {
             places,
+            moved_by,
+            readable: Vec::new(),
             withheld: false,
             kinds: Vec::new(),
             services: Vec::new(),
@@ -139,7 +182,13 @@ impl CredentialRules {
         rank: Rank,
     ) -> Result<Vec<String>, PolicyError> {
         let mut refused = Vec::new();
-        if !section.skip.is_empty() && self.kinds.iter().any(|kind| kind.0.rank > rank) {
+        let is_outranked = self.kinds.iter().any(|kind| kind.0.rank > rank);
+        if !section.readable.is_empty() && is_outranked {
+            refused.push("`readable` could hide the administrator's credentials, so it is ignored".into());
+        } else {
+            self.readable.extend(self.places_of(&section.readable));
+        }
+        if !section.skip.is_empty() && is_outranked {
             refused.push("`skip` could hide the administrator's credentials, so it is ignored".into());
         } else {
             let (paths, names): (Vec<_>, _) = section.skip.0.into_iter().partition(|f| f.contains('/'));
@@ -147,23 +196,28 @@ impl CredentialRules {
             self.skipped_paths.extend(paths.iter().map(|path| self.places.resolve(path)));
         }
         for rule in section.file.0 {
-            if rule.names.is_empty() && rule.paths.is_empty() {
+            if rule.names.is_empty() && rule.paths.is_empty() && rule.folders.is_empty() {
                 return Err(PolicyError::new("a credential needs `names` or `paths`").at(rule.id.offset));
             }
             if rule.names.iter().any(|name| name.0.contains('/')) {
                 let cause = "a file name holds no `/`: put it under `paths`";
                 return Err(PolicyError::new(cause).at(rule.id.offset));
             }
-            let absolute = |path| Wildcard(self.places.resolve(path).to_string_lossy().into_owned());
+            let paths = self.places_of(&rule.paths).into_iter();
+            // With the `/` that ends a moved folder's `from`.
+            let folders: Vec<_> = rule.folders.iter().map(|folder| format!("{folder}/")).collect();
             self.kinds.push(Kind(Arc::new(Description {
                 id: super::error::one_line(&rule.id),
                 rank,
                 names: rule.names.0,
-                paths: rule.paths.iter().map(absolute).collect(),
+                paths: paths.map(|path| Wildcard(path.to_string_lossy().into_owned())).collect(),
+                folders: self.places_of(&folders),
                 except: rule.except.0,
                 content: rule.content,
                 tracked_content: rule.tracked_content.unwrap_or(rule.content),
                 owners: rule.owners.0,
+                libraries: rule.libraries.0,
+                needed_by: rule.needed_by.0,
                 options: rule.options.0,
                 prints: rule.prints.0,
             })));

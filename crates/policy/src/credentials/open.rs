@@ -51,13 +51,14 @@ impl CredentialRules {
             return OpenVerdict::Free;
         }
         let program = Program::of(open.executable, open.arguments);
-        if open.tracked && !is_agent && program.name == "git" {
+        let is_needed = !open.named && program.is_one_of(&open.kind.0.needed_by);
+        if !is_agent && (is_needed || open.tracked && program.name == "git") {
             OpenVerdict::Free
         } else if !open.named && (is_agent || program.reads_in_bulk()) {
             BULK
         } else if state == State::Restricted || self.withheld {
             RESTRICTED
-        } else if !is_agent && only_uses(&program, open) {
+        } else if !is_agent && (only_uses(&program, open) || is_routine_look(&program, open)) {
             self.judge_service_use(held_labels, state)
         } else {
             OpenVerdict::Adds(Label::SECRET)
@@ -74,6 +75,14 @@ impl CredentialRules {
             OpenVerdict::Free
         }
     }
+}
+
+/// Whether a library opens the file unasked, as Python's `requests` does with `.netrc` for every request.
+fn is_routine_look(program: &Program, open: &Open) -> bool {
+    let name = file_name(open.path.to_str().unwrap_or_default()).trim_start_matches('.');
+    wildcard::any(&open.kind.0.libraries, program.family)
+        && !open.named
+        && !program.arguments.iter().any(|word| word.contains(name))
 }
 
 /// Whether this is an owner that was told neither to print the file nor to treat it as data.

@@ -28,6 +28,8 @@ const BULK_READERS: [&str; 13] = [
 pub(super) struct Program<'a> {
     /// Empty for code that was given on the command line.
     pub name: &'a str,
+    /// The executable, with no version: for a script, its interpreter.
+    pub family: &'a str,
     /// What the process calls itself.
     alias: &'a str,
     pub arguments: Vec<&'a str>,
@@ -51,7 +53,7 @@ impl<'a> Program<'a> {
         } else {
             script(&arguments, is_shell).unwrap_or(family)
         };
-        Program { name, alias, arguments }
+        Program { name, family, alias, arguments }
     }
 
     pub fn is_one_of(&self, programs: &[Wildcard]) -> bool {

@@ -23,6 +23,8 @@ pub struct CredentialSection {
     pub variables: List<Wildcard>,
     /// Folders that are not searched for credentials: a name, or a path.
     pub skip: List<String>,
+    /// Files that tools cannot do without. They stay readable, and their secrets are kept out of pushes and logs.
+    pub readable: List<String>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -35,6 +37,9 @@ pub struct FileRule {
     /// Files at a fixed place, or all below a folder with `/*`.
     #[serde(default)]
     pub paths: List<String>,
+    /// Folders in which a file of any name is this kind if it holds a token or a private key.
+    #[serde(default)]
+    pub folders: List<String>,
     /// File names that are not this kind after all.
     #[serde(default)]
     pub except: List<Wildcard>,
@@ -46,6 +51,12 @@ pub struct FileRule {
     /// Programs that use the file without showing it.
     #[serde(default)]
     pub owners: List<Wildcard>,
+    /// Interpreters whose libraries look at the file unasked. That counts as an owner's use.
+    #[serde(default)]
+    pub libraries: List<Wildcard>,
+    /// Programs that cannot run without the file, and so open it in every state and with no label.
+    #[serde(default)]
+    pub needed_by: List<Wildcard>,
     /// Options by which an owner is pointed at the file. Naming it otherwise counts as printing it.
     #[serde(default)]
     pub options: List<Wildcard>,
@@ -69,7 +80,9 @@ impl CredentialSection {
 
     /// Returns whether there were any.
     pub fn drop_owners(&mut self) -> bool {
-        let inline: usize = self.file.0.iter_mut().map(|rule| take(&mut rule.owners).len()).sum();
+        let lists =
+            self.file.0.iter_mut().flat_map(|it| [&mut it.owners, &mut it.libraries, &mut it.needed_by]);
+        let inline: usize = lists.map(|programs| take(programs).len()).sum();
         inline + take(&mut self.owner).len() > 0
     }
 

@@ -1,11 +1,14 @@
 //! Which files and variables are credentials.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::*;
 
 const KEY: &str = "-----BEGIN PRIVATE KEY-----\nMIIE\n";
 const CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----\nMIIE\n";
+const RANDOM: &str = "Zr81kQ07xwPb3Ln5Vc92TyHd64JmAe17Gs0U";
+const HEX: &str = "9f86d081884c7d659a2feaa0c55ad015";
 
 pub fn kind(policy: &Policy, path: &str, content: &str, tracked: bool) -> Option<Kind> {
     let candidate = policy.credentials().candidate(&Path::new(HOME).join(path))?;
@@ -25,14 +28,29 @@ fn credentials_are_found() {
         (".npmrc", "//registry.npmjs.org/:_authToken=abc123", false, "npm"),
         (".docker/config.json", r#"{"auths":{"a.test":{"auth":"bWU6cHc="}}}"#, false, "docker"),
         (".kube/config", "users:\n- user:\n    client-key-data: LS0t", false, "kubernetes"),
-        ("app/.env", "", false, "dotenv"),
-        ("app/api/.env.production.local", "", false, "dotenv"),
+        ("app/api/.env.production.local", "API_KEY=abc123", false, "dotenv"),
         ("app/.env", "DATABASE_URL=postgres://me:hunter2@db/app", true, "dotenv"),
-        ("app/terraform.tfvars", "", false, "terraform"),
+        ("app/terraform.tfvars", "db_password = \"hunter2\"", false, "terraform"),
         ("app/secrets.yaml", "db:\r\n  password: \"hunter2\"\r\n", false, "secrets-file"),
         ("app/k8s/db-secret.yaml", "kind: Secret\ndata:\n  url: aGk=", true, "secrets-file"),
         ("app/tests/fresh.pem", KEY, false, "private-key"),
         ("app/deploy/example.com.key", KEY, true, "private-key"),
+        ("app/config/credentials/production.key", HEX, false, "private-key"),
+        ("Downloads/shop-1a2b3c4d5e6f (1).json", KEY, false, "cloud-key"),
+        ("Downloads/ci_accessKeys.csv", &format!("AKIA{},{RANDOM}", "Q7ZR4KXW2PB3LN5V"), false, "cloud-key"),
+        (".codex/.credentials.json", "", false, "agent-login"),
+        (".mcp-auth/mcp-remote-0.1.29/a_tokens.json", r#"{"access_token":"abc123"}"#, false, "mcp-login"),
+        (".config/pnpm/rc", "//a.test/:_authToken=abc123", false, "npm"),
+        (".local/share/uv/credentials/credentials.toml", "password = 'abc123'", false, "package-registry"),
+        ("app/auth.json", &format!(r#"{{"github.com": "ghp_{RANDOM}"}}"#), false, "package-registry"),
+        ("/run/secrets/db", "", false, "container-secret"),
+        // Backups, and files of any name in a store.
+        (".netrc~", "", false, "netrc"),
+        (".vault-token.bak-2025-01-31", "", false, "service-token"),
+        ("app/server.key.old2", KEY, false, "private-key"),
+        (".aws/work", &format!("aws_secret_access_key = {RANDOM}"), false, "aws"),
+        (".claude/notes.md", &format!("Use npm_{RANDOM}."), false, "agent-login"),
+        (".docker/mine", KEY, false, "docker"),
     ] {
         assert_eq!(kind(&policy, path, content, tracked).as_ref().map(Kind::id), Some(id), "{path}");
     }
@@ -59,6 +77,16 @@ fn lookalikes_are_not() {
         ("app/.env.local.sample", "API_KEY=abc123", false),
         ("app/.env.d.ts", "API_KEY: string", false),
         ("app/.env.development", "PORT=3000\nAPI_KEY=", true),
+        ("app/.env", "SECRET_KEY=changethis\nURL=postgres://me:${PASSWORD}@db/app", true),
+        ("app/.env.example.bak", "API_KEY=abc123", false),
+        ("app/terraform.tfvars", "region = \"eu-west-1\"", false),
+        ("app/locales/en/auth.json", r#"{"password": "Passwort"}"#, false),
+        ("app/manifest-1a2b3c4d5e6f.json", &format!(r#"{{"hash": "{HEX}"}}"#), false),
+        (".aws/config", "[default]\nregion = eu-west-1", false),
+        (".claude/notes.md", "Use ghp_xxxxxxxxxxxxxxxxxxxxxxxx or xoxb-your-bot-token-here", false),
+        (".claude/settings.json", &format!("ghp_{RANDOM}"), false),
+        (".claude/settings.json.tmp.7", &format!("ghp_{RANDOM}"), false),
+        ("/run/secrets/kubernetes.io/serviceaccount/ca.crt", CERTIFICATE, false),
         ("app/src/credentials.rs", KEY, false),
         ("app/cacert.pem", CERTIFICATE, false),
         ("app/tests/fixtures/server.key", KEY, true),
@@ -69,6 +97,97 @@ fn lookalikes_are_not() {
     }
     let skips = |folder: &str| policy.credentials().skips(folder.as_ref());
     assert!(skips("/home/me/app/node_modules") && skips("/home/me/.cache") && !skips("/home/me/app/src"));
+}
+
+#[test]
+fn a_dotenv_is_a_credential_unless_every_line_is_harmless() {
+    let policy = preset(Preset::Trifecta);
+    let harmless =
+        "\u{feff}PORT=3000\r\n# The secret: see the wiki\nexport API_KEY='your-api-key' # ask\nTOKEN=
+        JWT_SECRET=changethis\nTOKEN_MINUTES=30\nURL=postgres://postgres:postgres@localhost:5432/shop\n";
+    assert_eq!(kind(&policy, "app/.env", harmless, false), None);
+    for line in [
+        "DB_PW=hunter2",
+        "PASSWORD='$ecret!'",
+        "PASSWORD=123456",
+        "PASSWORD=my-test-passw0rd",
+        "# OLD_TOKEN=abc123",
+        "DSN=me:hunter2@tcp(db)/shop",
+        "DB='Server=db;Password=hunter2;'",
+        &format!("SALT={HEX}"),
+        &format!("HOOK=https://a.test/services/{RANDOM}"),
+        "some words that are no setting",
+        "A\0=\0b\0",
+        &format!("{}TOKEN=beyond1", "\n".repeat(SAMPLE_BYTES as usize))[..SAMPLE_BYTES as usize],
+    ] {
+        assert!(kind(&policy, "app/.env", &format!("{harmless}{line}"), false).is_some(), "{line:.50}");
+    }
+}
+
+#[test]
+fn stores_follow_their_variables() {
+    let environment = [
+        ("KUBECONFIG", "/opt/a.yaml:b.yaml"),
+        ("XDG_CONFIG_HOME", "/opt/config/"),
+        ("CLAUDE_CONFIG_DIR", "~/work"),
+        ("RUNNER_TEMP", "/runner"),
+        ("NETRC", "/dev/null"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", KEY),
+        ("GITHUB_TOKEN", "abc123"),
+    ];
+    let environment = BTreeMap::from(environment.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let moved_by = moving_variables(&environment, "/home/me/app/sub".as_ref());
+    assert_eq!(moved_by.len(), 5, "they are stored, so none may hold a secret: {moved_by:?}");
+    let moved = Policy::compile(&Inputs { moved_by, ..inputs(&[]) }).unwrap();
+    let (usual, content) = (preset(Preset::Trifecta), format!("token: {RANDOM}"));
+    for (path, id) in [
+        ("/opt/a.yaml", "kubernetes"),
+        ("app/sub/b.yaml.orig", "kubernetes"),
+        ("/opt/config/gh/hosts.yml", "code-host"),
+        ("/opt/config/gcloud/any", "gcloud"),
+        ("work/.credentials.json", "agent-login"),
+        ("/runner/git-credentials-1.config", "checkout-token"),
+    ] {
+        let kinds = [&moved, &usual].map(|policy| kind(policy, path, &content, false));
+        assert_eq!(kinds.each_ref().map(|kind| kind.as_ref().map(Kind::id)), [Some(id), None], "{path}");
+    }
+    assert!(kind(&moved, ".kube/config", &content, false).is_some());
+    for path in ["/opt/other.yaml", "work/.claude.json", "/dev/null"] {
+        assert_eq!(kind(&moved, path, &content, false), None, "{path}");
+    }
+    assert!(moved.credentials().readable().contains(&"/home/me/work/.claude.json".into()));
+}
+
+#[test]
+fn secrets_are_found_in_any_syntax() {
+    for text in [
+        "export ACME_TOKEN=\"@\" # mine",
+        "set -gx ACME_TOKEN @",
+        "url = https://@@a.test/shop",
+        "extraheader = AUTHORIZATION: basic @",
+        "<server><password>@</password></server>",
+        r#"<add key="ClearTextPassword" value="@" />"#,
+        "\"args\": [\n\"--api-key\",\n\"@\"]",
+    ] {
+        let text = text.replacen('@', RANDOM, 1);
+        assert!(secret_values(&text).any(|value| value == RANDOM), "{text}");
+    }
+    let ordinary = format!("commit = {HEX}\nurl = ssh://git@a.test/shop\n<password>${{env.PW}}</password>");
+    assert_eq!(secret_values(&ordinary).next(), None);
+}
+
+#[test]
+fn only_a_trusted_policy_lets_a_program_or_a_file_through() {
+    let text =
+        "[credentials]\nreadable = '~/.aws/work'\nfile = { id = 'a', paths = '~/a', needed_by = 'cat' }";
+    for (layer, is_heeded) in [(LayerKind::User, true), (LayerKind::Project, false)] {
+        let policy = Policy::compile(&inputs(&[(layer, text)])).unwrap();
+        assert_eq!(kind(&policy, ".aws/work", KEY, false).is_none(), is_heeded);
+        let kind = kind(&policy, "a", "", false).unwrap();
+        let open = super::opens::open(&kind, "/bin/cat", &[]);
+        let verdict = policy.credentials().judge_open(&open, &labels(""), State::Restricted);
+        assert_eq!(verdict == OpenVerdict::Free, is_heeded);
+    }
 }
 
 #[test]
@@ -93,6 +212,9 @@ fn tokens_are_told_from_settings() {
         ("PASSWORD_STORE_CLIP_TIME=45", false),
         ("GITHUB_TOKEN=", false),
         ("DATABASE_URL=postgres://db/app", false),
+        ("PGPASSWORD=postgres", false),
+        (&format!("MINE=hf_{RANDOM}"), true),
+        (&format!("MINE=hf_{}", &RANDOM[..20]), false),
     ] {
         let (name, value) = variable.split_once('=').unwrap();
         assert_eq!(policy.credentials().is_token(name, value), expected, "{variable}");

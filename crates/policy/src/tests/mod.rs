@@ -29,7 +29,7 @@ const MACHINE: Machine = Machine {
         let followed = path.strip_prefix("/var/run").map(|rest| std::path::Path::new("/run").join(rest));
         [path.to_owned()].into_iter().chain(followed).collect()
     },
-    credential: |policy, path| policy.credentials().candidate(path)?.settle(b"", false),
+    credential: |policy, path| policy.credentials().candidate(path)?.by_name(),
 };
 
 fn inputs(layers: &[(LayerKind, &str)]) -> Inputs {

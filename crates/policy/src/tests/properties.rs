@@ -54,7 +54,7 @@ fn held_labels() -> impl Strategy<Value = String> {
 fn cost_of_cat(policy: &Policy, path: &str, held_labels: &Labels) -> u8 {
     let (rules, path) = (policy.credentials(), Path::new(path));
     let scanned = !path.ancestors().any(|folder| rules.skips(folder));
-    let kind = rules.candidate(path).and_then(|candidate| candidate.settle(b"", false));
+    let kind = rules.candidate(path).and_then(|candidate| candidate.by_name());
     let Some(kind) = kind.filter(|_| scanned) else {
         return 0;
     };

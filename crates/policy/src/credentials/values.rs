@@ -1,0 +1,62 @@
+//! Tells by a value's look whether it can be a secret.
+
+use crate::text::{listed, snake_case};
+
+const FLAGS: &str =
+    "0 1 auto disabled enabled false nil no none null off on optional required true undefined yes";
+/// Passwords that a project ships with, and that everyone knows.
+const STOCK: &str =
+    "admin dev development guest minioadmin mysql pass password postgres redis root secret supersecret";
+/// A value with one of these words asks to be replaced.
+const PLACEHOLDER_WORDS: &str = "change changeit changeme changethis dummy example fake insert placeholder redacted replace replaceme sample test todo your";
+
+/// Not a flag, a count, a path, a placeholder, or a reference to a value that is kept elsewhere.
+pub(super) fn is_literal(value: &str) -> bool {
+    // Base64 can start with a slash too.
+    let is_base64 = value.len() >= 40
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
+        && value.chars().filter(char::is_ascii_uppercase).count() >= 8;
+    let is_path = ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start));
+    let is_count = value.len() < 8 && value.chars().all(|c| c.is_ascii_digit());
+    !is_count
+        && (is_base64 || !is_path)
+        && !value.starts_with(['$', '{', '<', '[', '(', '!', '|', '>', '#'])
+        && !is_stand_in(value)
+}
+
+/// Plainly no secret itself, even where a password belongs.
+pub(super) fn is_stand_in(value: &str) -> bool {
+    let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    value.is_empty()
+        || value.strip_prefix('$').is_some_and(is_variable)
+        || ["${", "$(", "{{", "ENC[", "op://", "vault:"].iter().any(|start| value.starts_with(start))
+        || value.starts_with('<') && value.ends_with('>')
+        || listed(FLAGS, &value.to_ascii_lowercase())
+        || is_placeholder(value)
+}
+
+/// A digit shows that someone has chosen it: `my-test-passw0rd` is a password.
+pub(super) fn is_placeholder(value: &str) -> bool {
+    let asks_for_more = || snake_case(value).split('_').any(|word| listed(PLACEHOLDER_WORDS, word));
+    value.chars().all(|c| "xX*.-_".contains(c))
+        || listed(STOCK, &value.to_ascii_lowercase())
+        || !value.contains(|c: char| c.is_ascii_digit()) && asks_for_more()
+}
+
+/// Whether a machine made this word. Digits, small letters and capitals then take turns far more often
+/// than in a name.
+pub(super) fn is_random(word: &str) -> bool {
+    let bytes = word.as_bytes();
+    if bytes.len() < 16 || !bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_.~".contains(byte))
+    {
+        return false;
+    }
+    let is_turn = |pair: &&[u8]| {
+        pair.iter().all(u8::is_ascii_alphanumeric)
+            && (pair[0].is_ascii_digit() != pair[1].is_ascii_digit()
+                || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase())
+    };
+    let turns = bytes.windows(2).filter(is_turn).count();
+    let is_hex = bytes.len() >= 24 && bytes.iter().all(u8::is_ascii_hexdigit);
+    turns >= 4 && (is_hex || turns * 5 >= bytes.len())
+}
