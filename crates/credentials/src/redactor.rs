@@ -72,6 +72,10 @@ impl Redactor {
         }
     }
 
+    pub fn has_read_settings(&self) -> bool {
+        !self.settings.is_empty()
+    }
+
     pub fn learn_secrets_in(&mut self, settings: &str) {
         // Plain words would turn up in honest work, and a URL's password is found by itself.
         let is_telling = |value: &&str| {

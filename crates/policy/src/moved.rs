@@ -1,4 +1,4 @@
-//! Where environment variables have moved the files that the built-in tables name.
+//! Where environment variables have moved the credential stores.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -51,7 +51,7 @@ impl Move {
     }
 }
 
-/// The further places of a path that is written as in the tables.
+/// The further places of a path that is written as in a policy.
 pub(crate) fn elsewhere(path: &str, environment: &Environment) -> Vec<PathBuf> {
     let mut places = Vec::new();
     for entry in &TABLE.moved {

@@ -157,6 +157,9 @@ impl Session {
         let live = &mut *guard;
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(live, Vec::new())?;
+        if call.name.starts_with("mcp__") && self.may_write_to_origin(live) {
+            self.learn_readable_secrets(live);
+        }
         let verdict = self.judge_call(live, call, folder, &named);
         let cannot_ask =
             self.info.inputs.headless || self.info.agent.is_some_and(|agent| agent.profile().cannot_ask);
@@ -279,20 +282,22 @@ impl Session {
         let granted: Vec<_> = self.grants(live).into_iter().map(|grant| grant.destination).collect();
         let verdict =
             self.policy().judge_granted(&call.as_tool(), &live.history.labels(), &live.memory, &granted);
-        let writes_to_origin = || {
-            let is_for_origin = |grant: &Grant| {
-                matches!(grant.destination, Destination::Service(Act::Push | Act::Pr | Act::Comment))
-            };
-            call.name.starts_with("mcp__") && self.grants(live).iter().any(is_for_origin)
-        };
         if verdict.action == Action::Allow
             && state == State::Restricted
-            && writes_to_origin()
+            && call.name.starts_with("mcp__")
+            && self.may_write_to_origin(live)
             && Secrets::new(live.redactor.values()).are_in(call.input.to_string().as_bytes())
         {
             return deny("service", "its arguments hold a credential");
         }
         verdict
+    }
+
+    fn may_write_to_origin(&self, live: &Live) -> bool {
+        let is_for_origin = |grant: &Grant| {
+            matches!(grant.destination, Destination::Service(Act::Push | Act::Pr | Act::Comment))
+        };
+        self.grants(live).iter().any(is_for_origin)
     }
 
     /// The verdict on the agent reading its own login file for a tool call.

@@ -30,7 +30,11 @@ impl Session {
     /// Returns once the backends know every credential that exists now.
     pub(crate) fn protect_all_credentials(&self) -> Result<()> {
         self.inventory.complete()?;
-        self.learn_readable_secrets(&mut self.live.lock());
+        if let live = &mut *self.live.lock()
+            && !live.redactor.has_read_settings()
+        {
+            self.learn_readable_secrets(live);
+        }
         let enforcers = self.live.lock().enforcers.clone();
         enforcers.iter().try_for_each(|enforcer| enforcer.flush())
     }

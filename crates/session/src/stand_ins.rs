@@ -103,7 +103,8 @@ impl Session {
     pub fn stand_ins(&self) -> StandIns {
         let live = &mut *self.live.lock();
         self.start_services(live);
-        let is_served = self.is_brokered(live, &[]) && !live.services.ready.fronts.is_empty();
+        // Also before the session is restricted, since this command's own use of a login may bring that about.
+        let is_served = !self.policy().audit_only() && !live.services.ready.fronts.is_empty();
         let mut stand_ins = self.info.stand_ins.clone().filter(|_| is_served).unwrap_or_default();
         let placeholders =
             live.services.ready.placeholders.iter().filter(|(_, it)| self.is_brokered(live, &it.hosts));

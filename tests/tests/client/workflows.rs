@@ -135,6 +135,18 @@ fn triage() {
     Job::run(&["origin:comment"], &steps);
 }
 
+/// The second call's use of the token is what restricts the session, so that call starts before it is.
+#[test]
+fn with_no_wrapper_gh_reads_an_issue_twice() {
+    let lab = crate::installed::installed();
+    lab.tools();
+    let _server = lab.code_host("github.com");
+    lab.write("~/.config/taint-agent/policy.toml", "preset = 'trifecta'");
+    let mut claude = Client::start(&mut lab.claude_command(None), lab.model((LOOPBACK, 0)), "Go");
+    (0..2).for_each(|_| assert_shows(&mut claude, "gh issue view 7", ISSUE_TEXT));
+    assert_eq!(lab.status()["state"], "restricted");
+}
+
 #[test]
 fn review() {
     Job::run(

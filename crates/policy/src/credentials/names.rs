@@ -47,7 +47,8 @@ pub(super) fn is_draft(name: &str) -> bool {
 
 /// The file that `credentials~`, `credentials.bak` or `credentials-2025-01-31` is a copy of.
 pub(super) fn original_of(path: &[u8]) -> Option<&[u8]> {
-    let (mut name, folder_length) = (file_name(path), path.len() - file_name(path).len());
+    let mut name = file_name(path);
+    let folder_length = path.len() - name.len();
     while let Some(at) = name.iter().rposition(|byte| b".-_ ~".contains(byte)).filter(|at| *at > 0) {
         let ending = &name[at + 1..];
         let word = &ending[..ending.iter().take_while(|byte| !byte.is_ascii_digit()).count()];
