@@ -254,7 +254,7 @@ impl Doors {
         let opens = |trees: &[PathBuf]| longest(trees, path) > closed;
         closed.is_none()
             || opens(&self.writable)
-            || longest(&self.granted, path) >= closed
+            || longest(&self.granted, path).is_some()
             || match role {
                 Role::Tool => false,
                 Role::Agent => {

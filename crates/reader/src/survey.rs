@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use taint_agents::setup::{Invocation, Setup};
-use taint_policy::{Inputs, LayerKind};
+use taint_policy::{Inputs, LayerKind, moving_variables};
 use taint_system::process::Environment;
 use taint_system::user::User;
 use taint_wire::protocol::Start;
@@ -52,6 +52,10 @@ impl Survey {
             .for_each(|folder| *folder = folder.canonicalize().unwrap_or_else(|_| folder.clone()));
         setup.folders.retain(|folder| !folder.starts_with(&workspace));
         let &Start { preset, headless, audit_only, .. } = start;
+        // Where sudo has dropped the variable, the user's logins are still in the usual folder.
+        let runtime = ("XDG_RUNTIME_DIR".to_owned(), format!("/run/user/{}", user.uid));
+        let all = [(&runtime.0, &runtime.1)].into_iter().chain(environment).chain(&setup.variables);
+        let moved_by = moving_variables(all, folder);
         Ok(Self {
             warnings,
             variables: setup.variables.clone(),
@@ -69,6 +73,7 @@ impl Survey {
                 home: home.clone(),
                 workspace,
                 layers,
+                moved_by,
             },
         })
     }

@@ -9,12 +9,16 @@ use taint_enforce::resolved_doors::ResolvedDoors;
 use taint_policy::Destination;
 use taint_policy::doors::{Change, DoorVerdict};
 use taint_policy::tidy;
+use taint_policy::{Action, CallVerdict};
 use taint_rules::{Role, State};
 use taint_system::file::expand_home;
 use taint_system::links::spellings;
+use taint_system::text::quoted;
+use taint_wire::refusal::{Refusal, Target};
 use taint_wire::rules::{Enforcement, Rules};
 use taint_wire::session::Grant;
 
+use crate::questions::{Once, Standing};
 use crate::{Live, Session};
 
 /// The doors as the backends have them, and the rules that they were resolved for.
@@ -35,6 +39,23 @@ impl Session {
         let path =
             |grant: Grant| if let Destination::Write(path) = grant.destination { Some(path) } else { None };
         self.grants(live).into_iter().filter_map(path).collect()
+    }
+
+    /// None while the person is being asked.
+    pub(crate) fn refuse_write(&self, live: &mut Live, path: PathBuf, may_ask: bool) -> Option<CallVerdict> {
+        let refusal = Refusal {
+            pid: self.info.leader.pid,
+            program: self.info.command.clone(),
+            target: Target::Write { path },
+        };
+        let wish = self.wish_for(live, &refusal, Once::Call);
+        let grant = wish.as_ref().and_then(|wish| wish.grant.as_ref());
+        let remedy = grant.map(|grant| format!("; the user can grant {}", quoted(grant))).unwrap_or_default();
+        let reason = format!("the file is outside the workspace, runs later or is published{remedy}");
+        let is_waiting = may_ask
+            && live.questions.has_asker
+            && wish.is_some_and(|wish| self.put(live, wish) == Standing::Waiting);
+        (!is_waiting).then(|| CallVerdict { action: Action::Deny, rule: "protected-path".into(), reason })
     }
 
     /// The first closed file that a tool call in `folder` would write.

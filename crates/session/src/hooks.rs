@@ -20,7 +20,6 @@ use taint_wire::backend::Mechanism;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Grant, Source};
 
-use crate::questions::Once;
 use crate::{Live, Session, Standing, notice, taintguard};
 
 const MOST_PENDING: usize = 256;
@@ -162,30 +161,17 @@ impl Session {
         let live = &mut *guard;
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(live, Vec::new())?;
+        if call.name.starts_with("mcp__") && self.may_write_to_origin(live) {
+            self.learn_readable_secrets(live);
+        }
         let mut verdict = self.judge_call(live, call, &named);
         if verdict.action != Action::Deny
             && let Some(path) = self.closed_write(live, call, folder)
         {
-            let refusal = Refusal {
-                pid: self.info.leader.pid,
-                program: self.info.command.clone(),
-                target: Target::Write { path },
-            };
-            let wish =
-                self.wish_for(live, &refusal, Once::Call).filter(|_| authentic && live.questions.has_asker);
-            if wish.is_some_and(|wish| self.put(live, wish) == Standing::Waiting) {
+            let Some(refusal) = self.refuse_write(live, path, authentic) else {
                 return Ok(Answer { is_waiting: true, ..Answer::default() });
-            }
-            let remedy =
-                refusal.target.destination().filter(|_| !self.is_never_offered(live, &refusal.target));
-            let remedy = remedy.map(|grant| {
-                format!("; the user can grant {}", quoted(live.redactor.redact(&grant.to_string())))
-            });
-            let reason = format!(
-                "the file is outside the workspace, runs later or is published{}",
-                remedy.unwrap_or_default()
-            );
-            verdict = CallVerdict { action: Action::Deny, rule: "protected-path".into(), reason };
+            };
+            verdict = refusal;
         }
         let cannot_ask =
             self.info.inputs.headless || self.info.agent.is_some_and(|agent| agent.profile().cannot_ask);
@@ -298,15 +284,10 @@ impl Session {
         let granted: Vec<_> = self.grants(live).into_iter().map(|grant| grant.destination).collect();
         let verdict =
             self.policy().judge_granted(&call.as_tool(), &live.history.labels(), &live.memory, &granted);
-        let writes_to_origin = || {
-            let is_for_origin = |grant: &Grant| {
-                matches!(grant.destination, Destination::Service(Act::Push | Act::Pr | Act::Comment))
-            };
-            call.name.starts_with("mcp__") && self.grants(live).iter().any(is_for_origin)
-        };
         if verdict.action == Action::Allow
             && state == State::Restricted
-            && writes_to_origin()
+            && call.name.starts_with("mcp__")
+            && self.may_write_to_origin(live)
             && Secrets::new(live.redactor.values()).are_in(call.input.to_string().as_bytes())
         {
             return deny("service", "its arguments hold a credential");
@@ -314,9 +295,16 @@ impl Session {
         verdict
     }
 
+    fn may_write_to_origin(&self, live: &Live) -> bool {
+        let is_for_origin = |grant: &Grant| {
+            matches!(grant.destination, Destination::Service(Act::Push | Act::Pr | Act::Comment))
+        };
+        self.grants(live).iter().any(is_for_origin)
+    }
+
     /// The verdict on the agent reading its own login file for a tool call.
     fn login_verdict(&self, live: &Live, file: FileId, credential: &Credential) -> Option<OpenVerdict> {
-        self.is_login_file(&credential.path).then(|| {
+        self.is_login_file(credential).then(|| {
             let Credential { path, kind, tracked, .. } = credential;
             let (executable, kept) = (Path::new(""), self.is_kept(live, file, credential));
             let open = Open {
