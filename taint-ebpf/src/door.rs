@@ -98,7 +98,7 @@ pub mod class {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Answer {
-    /// Nanoseconds since boot.
+    /// Nanoseconds since boot. With [`Answer::RESULT`], the result.
     pub asked_at: u64,
     /// The session generation for which it holds, or [`Answer::LASTING`].
     pub generation: u32,
@@ -112,4 +112,6 @@ impl Answer {
     pub const NO: u32 = 2;
     /// Never asked: the socket is connected to the session's own listener.
     pub const OWN: u32 = 3;
+    /// What the hook returns, once.
+    pub const RESULT: u32 = 4;
 }

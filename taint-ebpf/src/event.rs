@@ -27,6 +27,18 @@ pub mod kind {
     pub const NAME: u32 = 9;
     /// The same: may this file become a repository's settings?
     pub const SETTINGS: u32 = 10;
+    /// The same: may git create this lock on an index?
+    pub const LOCK: u32 = 16;
+    /// The same, one for each step by which a program replaces a protected file: may it, at this closed path?
+    pub const REMOVE: u32 = 17;
+    pub const REMOVE_FOLDER: u32 = 18;
+    pub const MAKE_FOLDER: u32 = 19;
+    pub const CREATE: u32 = 20;
+    pub const OPEN: u32 = 21;
+    pub const EMPTY: u32 = 22;
+    pub const SET_MODE: u32 = 23;
+    /// The daemon makes this write itself. See [`super::REGISTERS_AT`].
+    pub const CONTENT: u32 = 24;
 }
 
 pub mod action {
@@ -47,7 +59,7 @@ pub mod action {
 pub struct Header {
     pub actor: Actor,
     pub kind: u32,
-    /// For `LAUNCHED`, the process's serial.
+    /// For `LAUNCHED`, the process's serial. For `CONTENT`, the system call's number.
     pub detail: u32,
 }
 
@@ -60,6 +72,8 @@ pub struct Flow {
 }
 
 pub const TEXT_BYTES: usize = 4096;
+/// With `CONTENT`, the text ends with the start of the caller's `pt_regs`.
+pub const REGISTERS_AT: usize = TEXT_BYTES - 128;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,6 +1,8 @@
 //! git's smart HTTP protocol towards the session, and HTTP or ssh towards `origin`.
 
+use std::io::Write;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
@@ -102,6 +104,11 @@ impl Broker {
 
     pub(crate) async fn references(&self, host: &CodeHost) -> Result<References> {
         Ok(self.list(host, fetch::list(false)).await?.1)
+    }
+
+    pub(crate) async fn tell_tip(self: Arc<Self>, mut daemon: impl Write) -> Result<()> {
+        let references = self.references(self.code_host.as_ref().context("there is no origin")?).await?;
+        Ok(daemon.write_all(references.tips.get("HEAD").context("origin is empty")?.as_bytes())?)
     }
 
     async fn serve_push(&self, host: &CodeHost, request: &mut Request) -> Result<Response> {

@@ -37,7 +37,7 @@ use taint_services::{Denial, front_of};
 use taint_system::text::quoted;
 use taint_system::{delegate, lines};
 use taint_wire::audit::Use;
-use taint_wire::broker::{Briefing, Front, Handover, Query, Ready, SIGNING_HOST};
+use taint_wire::broker::{Briefing, Front, Handover, ORIGIN_TIP_HOST, Query, Ready, SIGNING_HOST};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -118,7 +118,11 @@ pub fn serve() -> Result<()> {
     });
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     while let Some((handover, start, socket)) = Handover::receive(io::stdout())? {
-        runtime.spawn(broker.clone().connection(handover, start, socket, authority.acceptor.clone()));
+        if handover.front.host == ORIGIN_TIP_HOST {
+            runtime.spawn(broker.clone().tell_tip(socket));
+        } else {
+            runtime.spawn(broker.clone().connection(handover, start, socket, authority.acceptor.clone()));
+        }
     }
     runtime.shutdown_background();
     Ok(())

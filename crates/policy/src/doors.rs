@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-pub use git::{GIT_SETTINGS_COPY, adds_git_command, git_hook_folders};
+pub use git::{Errand, GIT_SETTINGS_COPY, adds_git_command, git_hook_folders};
 use serde::{Deserialize, Serialize};
 use taint_rules::{Role, State};
 

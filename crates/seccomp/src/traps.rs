@@ -8,7 +8,7 @@ use taint_rules::processes::TYPING_REQUESTS;
 use taint_wire::backend::Scope;
 
 use crate::call::{Call, Outcome, Reply};
-use crate::files::{attributes, change, mounting, open};
+use crate::files::{attributes, change, mounting, open, restore};
 use crate::sockets::{accept, connect, create, receive, send};
 use crate::sys::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use crate::sys::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
@@ -49,6 +49,7 @@ impl Traps {
     /// With `keeps_sockets`, the supervisor makes every socket, because it cannot borrow one later.
     pub fn new(scope: Scope, keeps_sockets: bool) -> Self {
         let mut traps = Self::default();
+        traps.restored_files();
         traps.files(scope);
         traps.blind_spots();
         traps.sockets(scope, keeps_sockets);
@@ -101,6 +102,17 @@ impl Traps {
         // So that a plain open does not run through all the other rules.
         self.rule(number, &[], Action::Allow);
         self.handlers.insert(number as u32, (open::openat, sources.to_vec()));
+    }
+
+    fn restored_files(&mut self) {
+        let at = |index| [Is(index, restore::DESCRIPTOR)];
+        self.when(SYS_write, &at(0), restore::write);
+        // So that a plain write does not run through all the other rules.
+        self.rule(SYS_write, &[], Action::Allow);
+        self.when(SYS_ftruncate, &at(0), restore::ftruncate);
+        self.when(SYS_copy_file_range, &at(2), restore::copy);
+        // The libc crate has no name for this call's number on aarch64.
+        self.when(if cfg!(target_arch = "x86_64") { 40 } else { 71 }, &at(0), restore::copy);
     }
 
     fn files(&mut self, scope: Scope) {

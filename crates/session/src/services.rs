@@ -1,7 +1,7 @@
 //! A session's services: starts its broker at the first label, answers it, and hands it connections.
 
 use std::io::{BufReader, Read};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use taint_system::delegate::Delegate;
 use taint_system::lines;
 use taint_system::process::{Environment, Process};
 use taint_wire::audit::Use;
-use taint_wire::broker::{Briefing, Handover, Query, Ready};
+use taint_wire::broker::{Briefing, Front, Handover, ORIGIN_TIP_HOST, Query, Ready};
 use taint_wire::session::Source;
 
 use crate::{Live, Session, Standing};
@@ -137,6 +137,18 @@ impl Session {
             ..Use::default()
         });
         handover.send(&broker.handovers, start, socket)
+    }
+
+    /// The commit at the tip of origin's default branch, as origin itself tells it now.
+    pub fn origin_tip(&self) -> Option<String> {
+        let broker = self.live.lock().services.broker.clone()?;
+        let (ours, theirs) = UnixStream::pair().ok()?;
+        let front = Front { host: ORIGIN_TIP_HOST.into(), port: 0 };
+        let handover = Handover { front, is_tls: false, pid: 0, program: String::new() };
+        handover.send(&broker.handovers, &[], theirs.as_fd()).ok()?;
+        drop(theirs);
+        ours.set_read_timeout(Some(PATIENCE / 2)).ok()?;
+        std::io::read_to_string(ours.take(64)).ok()
     }
 
     /// The broker has ended by itself. Another takes its place when one is needed.

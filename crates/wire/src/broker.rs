@@ -111,6 +111,10 @@ pub struct Placeholder {
     pub hosts: Vec<String>,
 }
 
+/// A handover for this host comes from the daemon itself. The broker writes the commit at the tip of origin's
+/// default branch to its socket.
+pub const ORIGIN_TIP_HOST: &str = "origin-tip.taint-agent.invalid";
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handover {
     pub front: Front,

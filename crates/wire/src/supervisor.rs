@@ -48,6 +48,39 @@ pub enum Query {
         stream: bool,
         wanted: SocketAddr,
     },
+    /// May it take this step at a closed path?
+    Restore {
+        pid: u32,
+        path: String,
+        step: Step,
+    },
+    /// git is about to lock an index. Yes stops it, so that git works while the daemon is away.
+    StopsGit {
+        pid: u32,
+        lock: String,
+    },
+}
+
+/// A step by which a program replaces a protected file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    Remove,
+    RemoveFolder,
+    MakeFolder,
+    Create,
+    /// Open it, only to write.
+    Open,
+    /// Cut it to no length.
+    Empty,
+    SetMode,
+    /// The daemon makes the write, and the program's own has no effect.
+    Write(Vec<u8>),
+}
+
+impl Step {
+    /// A longer write is a short one.
+    pub const MOST_BYTES: usize = 256 << 10;
 }
 
 impl Query {
@@ -57,7 +90,9 @@ impl Query {
         | Self::Credential { pid, .. }
         | Self::KeyAgent { pid, .. }
         | Self::CredentialService { pid, .. }
-        | Self::Redirect { pid, .. }) = self;
+        | Self::Redirect { pid, .. }
+        | Self::Restore { pid, .. }
+        | Self::StopsGit { pid, .. }) = self;
         *pid
     }
 }

@@ -1,5 +1,6 @@
 //! A session together with its backends, and what those have reported about it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,10 +12,13 @@ use taint_credentials::Credential;
 use taint_kernel::ebpf::events::What;
 use taint_kernel::kernel::KernelSession;
 use taint_kernel::security_enforcer::SecurityEnforcer;
+use taint_restore::Restorer;
 use taint_rules::Role;
 use taint_session::Session;
 use taint_system::file::FileId;
 use taint_system::process::Process;
+use taint_wire::refusal::{Refusal, Target};
+use taint_wire::supervisor::Step;
 use tokio::sync::Notify;
 
 use super::Registry;
@@ -31,6 +35,7 @@ pub struct Running {
     pub doors: Option<Arc<SecurityEnforcer>>,
     /// Present with the hybrid and seccomp backends, while the supervisor lives.
     pub supervisor: Option<Arc<SupervisorLink>>,
+    pub restorer: Arc<Restorer>,
     pub inbox: Inbox,
     /// Told once another has taken its place.
     pub replaced: Notify,
@@ -104,6 +109,21 @@ impl Running {
         let successor = suspect.map(|path| inventory.examine_suspect(path.as_ref())).transpose()?.flatten();
         // The file may have been saved again while the open waited.
         Ok(inventory.get(file).or(successor))
+    }
+
+    /// Whether `process` may take this step at a closed path. The backend reports a refusal.
+    pub fn restores(&self, process: Process, path: &Path, step: &Step) -> bool {
+        self.restorer.judge(process, path, step, &|| self.session.origin_tip())
+    }
+
+    /// Whether a git that is about to create `lock` must stop, because it could not finish.
+    pub fn stops_git(&self, process: Process, lock: &Path) -> bool {
+        let Some(path) = self.restorer.obstacle(process, lock, &|| self.session.origin_tip()) else {
+            return false;
+        };
+        let target = Target::Write { path: path.to_string_lossy().into_owned().into() };
+        self.session.refused(Refusal { pid: process.0, program: process.name(), target });
+        true
     }
 
     pub fn has_processes(&self) -> bool {

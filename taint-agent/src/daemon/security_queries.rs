@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use taint_credentials::Credential;
 use taint_ebpf::door::Answer;
-use taint_kernel::ebpf::events::{About, Query};
+use taint_kernel::ebpf::events::{About, Query, Restore};
 use taint_kernel::kernel::Kernel;
 use taint_reader::Reader;
 use taint_rules::Access;
@@ -14,6 +14,7 @@ use taint_rules::channels::{Channel, ChannelVerdict, judge_outside_channel};
 use taint_session::Opening;
 use taint_system::file::{FileId, Handle};
 use taint_wire::refusal::{Refusal, Target};
+use taint_wire::supervisor::Step;
 
 use super::Running;
 
@@ -22,6 +23,8 @@ enum Permission {
     /// Until the session's rules next change.
     ForNow,
     Lasting,
+    /// This once, the hook returns this.
+    Result(i32),
 }
 
 /// Puts the answer where the waiting program looks for it.
@@ -32,16 +35,52 @@ pub fn answer(kernel: &Kernel, running: Option<&Running>, query: &Query) {
             Ok(Permission::No) | Err(_) => (query.generation, false),
             Ok(Permission::ForNow) => (query.generation, true),
             Ok(Permission::Lasting) => (Answer::LASTING, true),
+            Ok(Permission::Result(result)) => {
+                return kernel.tables.lock().doors.answer_with(query.subject, result);
+            }
         };
     kernel.tables.lock().doors.answer(query.subject, generation, is_yes);
 }
 
 impl Running {
     fn answer(&self, query: &Query) -> Result<Permission> {
-        match query.about {
+        match &query.about {
             About::OutsideSocket => self.judge_socket(query),
             About::CredentialName => self.judge_name(query),
             About::GitSettings => Ok(self.judge_git_settings(query)),
+            About::Restore(restore) => {
+                Ok(self.judge_restore(query, restore).map_or(Permission::No, Permission::Result))
+            }
+        }
+    }
+
+    /// None has the program refuse the step and report it.
+    fn judge_restore(&self, query: &Query, restore: &Restore) -> Option<i32> {
+        let (process, mut names) = (query.process, query.place.mounted());
+        let workspace = &self.session.info.inputs.workspace;
+        names.sort_by_key(|name| !name.starts_with(workspace));
+        let path = names.first()?;
+        let has_entries = || {
+            self.session
+                .info
+                .user
+                .with_rights(|| path.read_dir().is_ok_and(|mut entries| entries.next().is_some()))
+        };
+        match restore {
+            Restore::LockIndex => Some(if self.stops_git(process, path) { -libc::EACCES } else { 0 }),
+            Restore::Step(Step::RemoveFolder) if has_entries() => Some(-libc::ENOTEMPTY),
+            Restore::Step(step) => self.restores(process, path, step).then_some(0),
+            // Zero would let the call go ahead, and a stale zero a longer one.
+            Restore::Write { length: 0, .. } => Some(-libc::EINVAL),
+            Restore::Write { address, length } => {
+                let length = Step::MOST_BYTES.min(*length);
+                let bytes = process.read(*address, length).ok()?;
+                self.restores(process, path, &Step::Write(bytes)).then_some(length as i32)
+            }
+            // After this error, programs that copy use `write` instead.
+            Restore::OtherWrite => {
+                self.restores(process, path, &Step::Write(Vec::new())).then_some(-libc::EXDEV)
+            }
         }
     }
 

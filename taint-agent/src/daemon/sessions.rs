@@ -12,6 +12,7 @@ use taint_kernel::kernel::KernelSession;
 use taint_kernel::security_enforcer::SecurityEnforcer;
 use taint_policy::{Policy, origin_name};
 use taint_reader::{Reader, Survey};
+use taint_restore::Restorer;
 use taint_rules::Role;
 use taint_services::settings::Settings;
 use taint_services::stand_ins;
@@ -226,6 +227,8 @@ impl Daemon {
                 )
                 .map(Arc::new)
             });
+        let is_labelled = !history.sources.is_empty();
+        let restorer = Restorer::new(info.user.clone(), &info.inputs.workspace, fixed.clone(), is_labelled);
         let supervisor = match self.registry.running(&info.id) {
             // A session that is rebuilt keeps its supervisor's connection.
             Some(replaced) => replaced.supervisor.clone().inspect(|link| link.change(|it| *it = fixed)),
@@ -236,6 +239,7 @@ impl Daemon {
             supervisor,
             session: Session::new(info, history, policy, inventory, self.shared.clone(), git_settings),
             kernel_session,
+            restorer: restorer.into(),
             inbox: Default::default(),
             replaced: Default::default(),
         });
@@ -249,6 +253,7 @@ impl Daemon {
         if let Some(supervisor) = &running.supervisor {
             running.session.add_enforcer(supervisor.clone())?;
         }
+        running.session.add_enforcer(running.restorer.clone())?;
         self.registry.insert(&running);
         Ok((running, inventory_use))
     }

@@ -169,6 +169,10 @@ impl Connection {
                 // A file that only an earlier daemon knew, and that has been renamed since, stays closed.
                 None => Ok(Access::allow_if(suspect.is_some())),
             },
+            Query::Restore { path, step, .. } => {
+                Ok(Access::allow_if(running.restores(process, path.as_ref(), &step)))
+            }
+            Query::StopsGit { lock, .. } => Ok(Access::allow_if(running.stops_git(process, lock.as_ref()))),
             Query::KeyAgent { socket, .. } => {
                 use_service("ssh-agent", Target::Socket { path: socket.into() })
             }

@@ -73,8 +73,19 @@ impl DoorTables {
 
     /// Does nothing if the question has been given up on.
     pub fn answer(&mut self, subject: Subject, generation: u32, is_yes: bool) {
-        let answer =
-            Answer { asked_at: 0, generation, verdict: if is_yes { Answer::YES } else { Answer::NO } };
+        let verdict = if is_yes { Answer::YES } else { Answer::NO };
+        self.put(subject, Answer { asked_at: 0, generation, verdict });
+    }
+
+    /// Has the hook that asked return `result`, once.
+    pub fn answer_with(&mut self, subject: Subject, result: i32) {
+        self.put(
+            subject,
+            Answer { asked_at: result as u64, generation: Answer::LASTING, verdict: Answer::RESULT },
+        );
+    }
+
+    fn put(&mut self, subject: Subject, answer: Answer) {
         let _ = self.answers.insert(
             cast::<_, bytes_of!(Subject)>(subject),
             cast::<_, bytes_of!(Answer)>(answer),

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use bytemuck::try_pod_read_unaligned;
 use taint_ebpf::door::Subject;
-use taint_ebpf::event::{Flow, Header, Text, action, kind};
+use taint_ebpf::event::{Flow, Header, REGISTERS_AT, Text, action, kind};
 use taint_ebpf::table::Actor;
 use taint_rules::Role;
 use taint_system::mounts::Mount;
 use taint_system::process::{Process, split_at_nul};
+use taint_system::syscall::field;
 use taint_wire::refusal::{Refusal, Target};
+use taint_wire::supervisor::Step;
 
 use super::door_tree::user_device;
 
@@ -55,6 +57,43 @@ pub enum About {
     OutsideSocket,
     CredentialName,
     GitSettings,
+    Restore(Restore),
+}
+
+/// What a program is about to do on its way to replace a protected file.
+pub enum Restore {
+    LockIndex,
+    Step(Step),
+    /// With bytes in its own memory.
+    Write {
+        address: u64,
+        length: usize,
+    },
+    /// Change the content by any call but `write`.
+    OtherWrite,
+}
+
+impl Restore {
+    fn of(text: &Text) -> Option<Self> {
+        // Where `pt_regs` has a call's second and third arguments.
+        let [second, third] = if cfg!(target_arch = "x86_64") { [13, 12] } else { [1, 2] }
+            .map(|index| field(&text.bytes, REGISTERS_AT + 8 * index).map_or(0, u64::from_ne_bytes));
+        Some(match text.header.kind {
+            kind::LOCK => Self::LockIndex,
+            kind::REMOVE => Self::Step(Step::Remove),
+            kind::REMOVE_FOLDER => Self::Step(Step::RemoveFolder),
+            kind::MAKE_FOLDER => Self::Step(Step::MakeFolder),
+            kind::CREATE => Self::Step(Step::Create),
+            kind::OPEN => Self::Step(Step::Open),
+            kind::EMPTY => Self::Step(Step::Empty),
+            kind::SET_MODE => Self::Step(Step::SetMode),
+            kind::CONTENT if libc::c_long::from(text.header.detail) == libc::SYS_write => {
+                Self::Write { address: second, length: third as usize }
+            }
+            kind::CONTENT => Self::OtherWrite,
+            _ => return None,
+        })
+    }
 }
 
 /// A file by its path from its filesystem's root, or an abstract socket's name.
@@ -67,7 +106,8 @@ pub struct Place {
 impl Place {
     fn of(text: &Text) -> Self {
         let name = |bytes: &[u8]| PathBuf::from(OsStr::from_bytes(bytes));
-        match (text.bytes.get(..text.length as usize), text.device) {
+        let room = if text.header.kind >= kind::LOCK { REGISTERS_AT } else { text.bytes.len() };
+        match (text.bytes[..room].get(..text.length as usize), text.device) {
             (Some(abstract_name), 0) => Self {
                 device: None,
                 path: name(&[b"@", abstract_name.get(1..).unwrap_or_default()].concat()),
@@ -149,7 +189,7 @@ pub fn decode(record: &[u8]) -> Option<Event> {
         kind::SOCKET => asked(About::OutsideSocket)?,
         kind::NAME => asked(About::CredentialName)?,
         kind::SETTINGS => asked(About::GitSettings)?,
-        _ => return None,
+        _ => asked(About::Restore(Restore::of(&text()?)?))?,
     };
     Some(Event { session: header.actor.session, what })
 }

@@ -9,6 +9,31 @@ use super::{Change, DoorVerdict, TABLE, within};
 /// Where an enforcer puts checked settings before they take their name. It is closed like a hook.
 pub const GIT_SETTINGS_COPY: &str = "config.taint-agent";
 
+/// A reason to write a protected file anew, with a content that the session did not choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    /// git brings the workspace in line with a commit.
+    Checkout,
+    /// `cp` copies the workspace's hooks and settings along with the rest.
+    Copy,
+    /// husky writes its scripts again at each `npm install`.
+    Husky,
+}
+
+impl Errand {
+    /// A program can take any name. This only spares all others a refusal that comes half-way.
+    pub fn of(program: &str, path: &Path) -> Option<Self> {
+        match program {
+            "git" => Some(Self::Checkout),
+            "cp" => matches!(part(path), Part::Hook | Part::Settings).then_some(Self::Copy),
+            "node" | "bun" | "MainThread" | "node-MainThread" => {
+                path.parent()?.ends_with(".husky/_").then_some(Self::Husky)
+            }
+            _ => None,
+        }
+    }
+}
+
 enum Part {
     /// `.git` itself, or a submodule's or worktree's folder in it.
     Root,

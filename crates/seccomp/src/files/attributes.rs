@@ -3,9 +3,10 @@
 use rustix::fs::{FileType, Mode, OFlags, XattrFlags};
 use rustix::io::Errno;
 use taint_policy::doors::Change;
+use taint_wire::supervisor::Step;
 
 use super::resolve::Lookup;
-use super::{Node, check, set_id_bits};
+use super::{Node, check_unless, restore, set_id_bits};
 use crate::call::{Call, Outcome, Reply};
 
 const LONGEST_NAME: usize = 256;
@@ -21,7 +22,9 @@ fn change(
         return Ok(Reply::Continue);
     }
     let node = find()?;
-    check(call, &node, None, kind)?;
+    check_unless(call, &node, None, kind, |path| {
+        Ok(kind == Change::SetMode && restore::allows(call, path, Step::SetMode)?)
+    })?;
     apply(&node)?;
     Ok(Reply::Value(0))
 }

@@ -4,9 +4,10 @@ use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, FileType, RenameFlags};
 use rustix::io::Errno;
 use taint_policy::doors::Change;
+use taint_wire::supervisor::Step;
 
 use super::resolve::Lookup;
-use super::{Node, check, git_settings, masked};
+use super::{Node, Passage, check, check_unless, git_settings, masked, restore};
 use crate::call::{Call, Outcome, Reply};
 
 const DONE: Outcome = Ok(Reply::Value(0));
@@ -22,7 +23,9 @@ fn new_entry(call: &Call, index: usize, change: Change) -> Outcome<(Node, Vec<u8
     if folder.child(&name).is_ok() {
         return Err(Errno::EXIST.into());
     }
-    check(call, &folder, Some(&name), change)?;
+    check_unless(call, &folder, Some(&name), change, |path| {
+        Ok(change == Change::MakeFolder && restore::allows(call, path, Step::MakeFolder)?)
+    })?;
     Ok((folder, name))
 }
 
@@ -69,9 +72,19 @@ pub fn unlinkat(call: &Call) -> Outcome {
     }
     let (folder, name) = entry(call, 0)?;
     let _alone = NAMES.lock();
-    folder.child(&name)?;
-    check(call, &folder, Some(&name), Change::Remove)?;
-    let flags = AtFlags::from_bits_retain(call.int(2) as u32);
+    let (node, flags) = (folder.child(&name)?, AtFlags::from_bits_retain(call.int(2) as u32));
+    let has_entries =
+        || std::fs::read_dir(node.proc_path()).is_ok_and(|mut entries| entries.next().is_some());
+    check_unless(call, &folder, Some(&name), Change::Remove, |path| {
+        // Programs try calls that they expect to fail, and go by the error.
+        match (node.kind() == FileType::Directory, flags.contains(AtFlags::REMOVEDIR)) {
+            (true, false) => Err(Errno::ISDIR.into()),
+            (false, true) => Err(Errno::NOTDIR.into()),
+            (true, true) if has_entries() => Err(Errno::NOTEMPTY.into()),
+            (true, true) => restore::allows(call, path, Step::RemoveFolder),
+            (false, false) => restore::allows(call, path, Step::Remove),
+        }
+    })?;
     call.act(|| rustix::fs::unlinkat(&folder, name, flags))?;
     DONE
 }
@@ -125,11 +138,11 @@ pub fn renameat2(call: &Call) -> Outcome {
     let is_file = moved.kind() == FileType::RegularFile && !flags.contains(RenameFlags::EXCHANGE);
     let change = if is_file { Change::Replace } else { Change::Plant };
     match check(call, &new_folder, Some(&new_name), change)? {
-        Some(path) => {
+        Passage::Settings(path) => {
             git_settings::replace(call, &moved, &new_folder, path, flags)?;
             call.act(|| rustix::fs::unlinkat(&old_folder, old_name, AtFlags::empty()))?;
         }
-        None => {
+        Passage::Open | Passage::Excused => {
             call.act(|| rustix::fs::renameat_with(&old_folder, old_name, &new_folder, new_name, flags))?
         }
     }

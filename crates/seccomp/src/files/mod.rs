@@ -10,16 +10,18 @@ mod node;
 pub mod open;
 mod procfs;
 pub mod resolve;
+pub mod restore;
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use mounts::{Location, device_of, locate};
 pub use node::Node;
 use parking_lot::{Mutex, RwLock};
 pub use procfs::window_into;
+use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::{Errno, Result};
 use taint_policy::doors::{Change, DoorVerdict};
 use taint_rules::Role;
@@ -62,14 +64,35 @@ impl Files {
     }
 }
 
-/// Judges a change to `node`, or to the entry `name` in it. Gives the path if it is a repository's settings.
-fn check(call: &Call, node: &Node, name: Option<&[u8]>, change: Change) -> Outcome<Option<PathBuf>> {
+/// How a change that is not refused goes on.
+#[derive(PartialEq)]
+enum Passage {
+    Open,
+    /// It replaces the repository's settings at this path.
+    Settings(PathBuf),
+    /// The path is closed, and the change was excused.
+    Excused,
+}
+
+/// Judges a change to `node`, or to the entry `name` in it.
+fn check(call: &Call, node: &Node, name: Option<&[u8]>, change: Change) -> Outcome<Passage> {
+    check_unless(call, node, name, change, |_| Ok(false))
+}
+
+/// The same, where `is_excused` can let a change to a closed path through.
+fn check_unless(
+    call: &Call,
+    node: &Node,
+    name: Option<&[u8]>,
+    change: Change,
+    is_excused: impl FnOnce(&Path) -> Outcome<bool>,
+) -> Outcome<Passage> {
     let files = &call.supervisor.files;
     let mut path = match locate(files, call.task, node)? {
         Location::At(path) => path,
-        Location::Private => return Ok(None),
+        Location::Private => return Ok(Passage::Open),
         Location::Unknown => {
-            return call.refuse_to("write through a mount that hides where it leads").map(|()| None);
+            return call.refuse_to("write through a mount that hides where it leads").map(|()| Passage::Open);
         }
     };
     if let Some(name) = name {
@@ -82,15 +105,25 @@ fn check(call: &Call, node: &Node, name: Option<&[u8]>, change: Change) -> Outco
         verdict => verdict,
     };
     match verdict {
-        DoorVerdict::GitSettings => return Ok(Some(path)),
-        DoorVerdict::Closed => call.refuse(Target::Write { path })?,
+        DoorVerdict::GitSettings => return Ok(Passage::Settings(path)),
+        DoorVerdict::Closed => {
+            // What the user may not do anyway is no refusal of ours.
+            if name.is_some() || change == Change::Write {
+                rustix::fs::accessat(CWD, node.proc_path(), Access::WRITE_OK, AtFlags::EACCESS)?;
+            }
+            if is_excused(&path)? {
+                call.confirm()?;
+                return Ok(Passage::Excused);
+            }
+            call.refuse(Target::Write { path })?
+        }
         DoorVerdict::Open if files.kind(node)? == mounts::Kind::Cgroup => {
             call.refuse_to("change a cgroup")?
         }
         DoorVerdict::Open => {}
     }
     call.confirm()?;
-    Ok(None)
+    Ok(Passage::Open)
 }
 
 /// The mode that the kernel would give the caller's new file in `folder`. Our own umask is 0.

@@ -12,11 +12,11 @@ use taint_system::process::Descriptor;
 use taint_system::syscall::field;
 use taint_wire::backend::Scope;
 use taint_wire::refusal::Target;
-use taint_wire::supervisor::Query;
+use taint_wire::supervisor::{Query, Step};
 
 use super::mounts::Kind;
 use super::resolve::{Found, Lookup};
-use super::{Location, Node, check, handle, locate, masked, procfs};
+use super::{Location, Node, Passage, check_unless, handle, locate, masked, procfs, restore};
 use crate::call::{Call, Outcome, Reply, Stop};
 
 const CONTROLLING_TERMINAL: (u32, u32) = (5, 0);
@@ -30,6 +30,10 @@ struct Request {
 impl Request {
     fn writes(&self) -> bool {
         self.flags.intersects(OFlags::ACCMODE | OFlags::TRUNC)
+    }
+
+    fn only_writes(&self) -> bool {
+        self.flags & OFlags::ACCMODE == OFlags::WRONLY
     }
 
     fn find(&self, call: &Call) -> Outcome<Found> {
@@ -116,26 +120,42 @@ fn open(call: &Call, request: &Request) -> Outcome {
     if call.is_clean() {
         return watch(call, request);
     }
+    let cloexec = request.flags.contains(OFlags::CLOEXEC);
     let file = match request.find(call)? {
-        Found::Missing { folder, name } => create(call, request, &folder, &name)?,
+        Found::Missing { folder, name } => match create(call, request, &folder, &name)? {
+            (file, Passage::Excused) => return restore::give(call, file, cloexec),
+            (file, _) => file,
+        },
         Found::Existing(folder) if request.flags.contains(OFlags::TMPFILE) => {
             let mode = masked(call, &folder, request.mode)?;
             call.act(|| rustix::fs::openat(&folder, c".", request.flags | OFlags::CLOEXEC, mode))?
         }
-        Found::Existing(node) => reopen(call, request, &node)?,
+        Found::Existing(node) => match check_existing(call, request, &node)? {
+            Passage::Excused => {
+                return restore::give(call, node.open(&call.supervisor.files, OFlags::RDONLY)?, cloexec);
+            }
+            _ => reopen(call, request, &node)?,
+        },
     };
-    let cloexec = request.flags.contains(OFlags::CLOEXEC);
     if request.writes() { call.give_away(file, cloexec) } else { call.give(file, cloexec) }
 }
 
-fn create(call: &Call, request: &Request, folder: &Node, name: &[u8]) -> Outcome<OwnedFd> {
+fn create(call: &Call, request: &Request, folder: &Node, name: &[u8]) -> Outcome<(OwnedFd, Passage)> {
     if !request.flags.contains(OFlags::CREATE) {
         return Err(Errno::NOENT.into());
     }
     let mut flags = request.flags;
     // libgit2 starts a repository's settings as an empty file, and writes nothing to it.
     let change = if flags.contains(OFlags::EXCL) { Change::Write } else { Change::Replace };
-    if is_mount_point(call, folder, name) || check(call, folder, Some(name), change)?.is_some() {
+    restore::check_lock(call, folder, name)?;
+    let is_for_mount = is_mount_point(call, folder, name);
+    let is_excused = |path: &_| Ok(request.only_writes() && restore::allows(call, path, Step::Create)?);
+    let passage = if is_for_mount {
+        Passage::Open
+    } else {
+        check_unless(call, folder, Some(name), change, is_excused)?
+    };
+    if is_for_mount || passage != Passage::Open {
         flags -= OFlags::ACCMODE;
     }
     let flags = flags | OFlags::EXCL | OFlags::CLOEXEC | OFlags::NOCTTY;
@@ -143,7 +163,7 @@ fn create(call: &Call, request: &Request, folder: &Node, name: &[u8]) -> Outcome
     match call.act(|| rustix::fs::openat(folder, name, flags, mode)) {
         // Something took the name meanwhile, and has not been judged.
         Err(Stop::Fail(Errno::EXIST)) => Err(Stop::Retry),
-        opened => opened,
+        opened => Ok((opened?, passage)),
     }
 }
 
@@ -154,20 +174,31 @@ fn is_mount_point(call: &Call, folder: &Node, name: &[u8]) -> bool {
     })
 }
 
-fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
-    let files = &call.supervisor.files;
+fn check_existing(call: &Call, request: &Request, node: &Node) -> Outcome<Passage> {
     match node.kind() {
         _ if request.flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno::EXIST.into()),
-        FileType::Directory if request.flags.contains(OFlags::CREATE) => return Err(Errno::ISDIR.into()),
+        FileType::Directory if request.flags.contains(OFlags::CREATE) || request.writes() => {
+            return Err(Errno::ISDIR.into());
+        }
         FileType::Symlink => return Err(Errno::LOOP.into()),
         FileType::BlockDevice => call.refuse_to("open a disk")?,
         FileType::Fifo if request.writes() => check_fifo(call, node)?,
         _ => {}
     }
-    let flags = request.flags - OFlags::CREATE - OFlags::NOFOLLOW;
-    if request.writes() {
-        check(call, node, None, Change::Write)?;
+    if !request.writes() {
+        return Ok(Passage::Open);
     }
+    check_unless(call, node, None, Change::Write, |path| {
+        // The caller would get a descriptor that reads.
+        let is_plain = node.kind() == FileType::RegularFile
+            && !node.file_id().is_in(&call.supervisor.credentials.read());
+        let step = if request.flags.contains(OFlags::TRUNC) { Step::Empty } else { Step::Open };
+        Ok(is_plain && request.only_writes() && restore::allows(call, path, step)?)
+    })
+}
+
+fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
+    let (files, flags) = (&call.supervisor.files, request.flags - OFlags::CREATE - OFlags::NOFOLLOW);
     match files.kind(node)? {
         Kind::Proc if node.kind() != FileType::Directory => {
             procfs::check_open(call, node, request.writes())?;
@@ -195,7 +226,7 @@ fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
 
 fn check_credential(call: &Call, request: &Request, node: &Node) -> Outcome<()> {
     let (supervisor, file) = (call.supervisor, node.file_id());
-    let write_only = request.flags & OFlags::ACCMODE == OFlags::WRONLY;
+    let write_only = request.only_writes();
     // The daemon's answer may have made the file a known one, and still stands.
     let was_suspect = call.answers.iter().find_map(|(query, _)| match query {
         Query::Credential { file: asked, suspect, .. } if *asked == file => suspect.clone(),

@@ -62,11 +62,20 @@ impl Listener {
 
     /// Gives the caller a copy of `file`. With `and_answer`, its number is also the call's result.
     pub fn give(&self, id: u64, file: BorrowedFd, cloexec: bool, and_answer: bool) -> Result<i64> {
+        self.add(id, file, cloexec, if and_answer { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 }, 0)
+    }
+
+    /// Gives the caller a copy of `file` under this number.
+    pub fn give_as(&self, id: u64, file: BorrowedFd, cloexec: bool, number: u32) -> Result<i64> {
+        self.add(id, file, cloexec, libc::SECCOMP_ADDFD_FLAG_SETFD as u32, number)
+    }
+
+    fn add(&self, id: u64, file: BorrowedFd, cloexec: bool, flags: u32, newfd: u32) -> Result<i64> {
         let mut gift = libc::seccomp_notif_addfd {
             id,
-            flags: if and_answer { libc::SECCOMP_ADDFD_FLAG_SEND as u32 } else { 0 },
+            flags,
             srcfd: file.as_raw_fd() as u32,
-            newfd: 0,
+            newfd,
             newfd_flags: if cloexec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: this is the request's structure.

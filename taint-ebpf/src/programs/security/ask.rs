@@ -53,6 +53,10 @@ impl Member {
         let is_away = maps::process(self.session.daemon).is_none_or(|daemon| daemon.role != role::ENFORCER);
         match known {
             Some(Answer { verdict: Answer::YES | Answer::OWN, .. }) => return ALLOW,
+            Some(Answer { verdict: Answer::RESULT, asked_at: result, .. }) => {
+                let _ = ANSWERS.remove(subject);
+                return result as ReturnCode;
+            }
             Some(Answer { verdict: Answer::PENDING, asked_at, .. })
                 if !is_away && now < asked_at + PATIENCE_NANOSECONDS => {}
             None if !is_away => {

@@ -19,6 +19,7 @@ const OPEN_TO_READ: u32 = 0x1;
 const OPEN_TO_WRITE: u32 = 0x2;
 const OPEN_TO_EXECUTE: u32 = 0x20;
 const JUST_CREATED: u32 = 0x10_0000;
+const NO_STEP: u32 = 0;
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const PIPE_MAGIC: u64 = 0x5049_5045;
 const PROC_MAGIC: u64 = 0x9fa0;
@@ -43,6 +44,20 @@ impl Member {
         (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_change(Entry(entry)))
     }
 
+    /// The same for a change that can be a `step` in restoring a protected file.
+    #[inline(always)]
+    fn judge_step(&self, entry: Object, change: u32, step: u32) -> Option<ReturnCode> {
+        (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_step(Entry(entry), step))
+    }
+
+    #[inline(always)]
+    fn refuse_step(&self, entry: Entry, step: u32) -> ReturnCode {
+        (step != NO_STEP)
+            .then(|| self.restore(entry, step))
+            .flatten()
+            .unwrap_or_else(|| self.refuse_change(entry))
+    }
+
     /// Where a folder may come and go, so may an empty file.
     #[inline(always)]
     fn is_mount_point(&self, entry: Object) -> bool {
@@ -51,14 +66,14 @@ impl Member {
 
     /// The same for a change to the inode itself, which any of its names would show.
     #[inline(always)]
-    fn judge_content(&self, entry: Object, inode: Inode, change: u32) -> Option<ReturnCode> {
+    fn judge_content(&self, entry: Object, inode: Inode, change: u32, step: u32) -> Option<ReturnCode> {
         let is_linked = inode.0.read::<u32>(Field::InodeLinks) > 1 && inode.is(self.id, class::HARD_LINK);
         (is_linked || Entry(entry).closed(self.id) & self.bit(change) != 0)
-            .then(|| self.refuse_change(Entry(entry)))
+            .then(|| self.refuse_step(Entry(entry), step))
     }
 
     #[inline(always)]
-    fn judge_writing(&self, mut entry: Object, inode: Inode) -> Option<ReturnCode> {
+    fn judge_writing(&self, mut entry: Object, inode: Inode, step: u32) -> Option<ReturnCode> {
         // What the daemon was shown must stay as it was.
         if ask::answer(&inode.version(self.id, kind::SETTINGS)).is_some() {
             return Some(self.refuse_change(Entry(entry)));
@@ -67,7 +82,7 @@ impl Member {
         if entry.follow(Field::EntryInode) != inode.0 {
             entry = inode.0.follow(Field::InodeAliases).container(Field::EntryAlias);
         }
-        self.judge_content(entry, inode, change::WRITE)
+        self.judge_content(entry, inode, change::WRITE, step)
     }
 
     /// The file may have been opened before the door closed.
@@ -80,8 +95,8 @@ impl Member {
             return None;
         }
         let verdict = (!inode.is(self.id, class::STAYS_OPEN))
-            .then(|| self.judge_writing(file.follow(Field::FileEntry), inode))?;
-        if verdict.is_none_or(|verdict| verdict == ALLOW) {
+            .then(|| self.judge_writing(file.follow(Field::FileEntry), inode, kind::CONTENT))?;
+        if verdict.is_none_or(|verdict| verdict == ALLOW && self.session.has(Session::AUDIT_ONLY)) {
             let _ = WRITABLE.insert(subject, self.session.generation, 0);
         }
         verdict
@@ -137,7 +152,7 @@ fn note_fifo_opener(inode: Inode) {
 fn judge_attribute(entry: Object) -> Option<ReturnCode> {
     // An overlay keeps its own records in its layers' attributes.
     let member = Member::guarded().filter(|_| !is_on_behalf())?;
-    member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change::SET_MODE)
+    member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change::SET_MODE, kind::SET_MODE)
 }
 
 programs! {
@@ -165,7 +180,7 @@ programs! {
             // Its creation was judged, and so will each write be. It cannot be mapped.
             None
         } else if writes {
-            member.judge_writing(entry, inode)
+            member.judge_writing(entry, inode, if mode & OPEN_TO_READ == 0 { kind::OPEN } else { NO_STEP })
         } else if file.load::<u32>(Field::FileFlags) & OPEN_TO_EXECUTE != 0 {
             member.judge_executing(inode)
         } else {
@@ -195,7 +210,12 @@ programs! {
     }
 
     fn inode_create(_: u64, entry: Object) {
-        Member::guarded().filter(|member| !member.is_mount_point(entry))?.judge(entry, change::WRITE)
+        let member = Member::guarded()?;
+        // git locks its index before it changes a file, which is the moment to stop one that could not finish.
+        if Entry(entry).is_gits_lock() && let Some(result) = member.restore(Entry(entry), kind::LOCK) && result != ALLOW {
+            return Some(result);
+        }
+        (!member.is_mount_point(entry)).then(|| member.judge_step(entry, change::WRITE, kind::CREATE))?
     }
 
     fn inode_mknod(_: u64, entry: Object) {
@@ -203,7 +223,7 @@ programs! {
     }
 
     fn inode_mkdir(_: u64, entry: Object) {
-        Member::guarded()?.judge(entry, change::MAKE_FOLDER)
+        Member::guarded()?.judge_step(entry, change::MAKE_FOLDER, kind::MAKE_FOLDER)
     }
 
     fn inode_symlink(_: u64, entry: Object) {
@@ -211,11 +231,11 @@ programs! {
     }
 
     fn inode_unlink(_: u64, entry: Object) {
-        Member::guarded()?.judge(entry, change::REMOVE)
+        Member::guarded()?.judge_step(entry, change::REMOVE, kind::REMOVE)
     }
 
     fn inode_rmdir(_: u64, entry: Object) {
-        Member::guarded()?.judge(entry, change::REMOVE)
+        Member::guarded()?.judge_step(entry, change::REMOVE, kind::REMOVE_FOLDER)
     }
 
     fn inode_link(old: Object, _: u64, new: Object) {
@@ -229,7 +249,8 @@ programs! {
         const SIZE: u32 = 0b1000;
         let (member, given) = (Member::guarded()?, attributes.read::<u32>(Field::AttributesGiven));
         let change = (given & (OWNER_OR_MODE | SIZE) != 0).then_some(if given & SIZE != 0 { change::WRITE } else { change::SET_MODE })?;
-        member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change)
+        let step = if given & SIZE == 0 { kind::SET_MODE } else if attributes.read::<u64>(Field::AttributesSize) == 0 { kind::EMPTY } else { NO_STEP };
+        member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change, step)
     }
 
     /// An access list is a mode by another name, and other attributes can grant capabilities.

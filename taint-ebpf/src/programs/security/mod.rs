@@ -9,6 +9,7 @@ mod files;
 mod inode;
 mod path;
 mod processes;
+mod restore;
 mod sockets;
 
 use aya_ebpf::helpers::generated::bpf_get_current_task;

@@ -1,6 +1,7 @@
 //! The local ways out, which close with the first label.
 
 mod files;
+mod git;
 mod processes;
 mod root;
 mod sockets;
