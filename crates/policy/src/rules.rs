@@ -1,7 +1,7 @@
 //! A compiled policy, and what it says about a set of labels.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use taint_rules::State;
 
@@ -30,6 +30,8 @@ pub struct Policy {
     pub(crate) services_off: Vec<Service>,
     pub(crate) protected: Vec<PathBuf>,
     pub(crate) publish: Vec<PathBuf>,
+    /// How many of those, from the start, no policy file has named.
+    pub(crate) built_in_publish: usize,
     pub(crate) credentials: CredentialRules,
 }
 
@@ -120,6 +122,12 @@ impl Policy {
     /// Absolute paths that a restricted session cannot change.
     pub fn publish(&self) -> &[PathBuf] {
         &self.publish
+    }
+
+    /// The same, without the built-in folders that hold the project's source.
+    pub fn publish_unless(&self, mut is_tracked: impl FnMut(&Path) -> bool) -> Vec<PathBuf> {
+        let (built_in, named) = self.publish.split_at(self.built_in_publish);
+        built_in.iter().filter(|folder| !is_tracked(folder)).chain(named).cloned().collect()
     }
 
     pub fn credentials(&self) -> &CredentialRules {

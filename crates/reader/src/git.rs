@@ -33,6 +33,16 @@ impl Repositories {
                 && content_of.is_none_or(|id| blob_id(&file, id) == Some(entry.id))
         })
     }
+
+    /// Whether the repository at `top` tracks a file in `folder`. A submodule's files are not its own.
+    pub fn tracks_files_in(&mut self, top: &Path, folder: &Path) -> bool {
+        let Ok(name) = folder.strip_prefix(top) else { return false };
+        let start = [name.as_os_str().as_bytes(), b"/"].concat();
+        let index = self.0.entry(top.to_owned()).or_insert_with(|| read_index(top));
+        index
+            .as_ref()
+            .is_some_and(|index| index.entries().iter().any(|it| it.path(index).starts_with(&start)))
+    }
 }
 
 /// The top of the repository that a file is in.

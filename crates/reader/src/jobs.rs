@@ -27,6 +27,7 @@ pub enum Job {
     Survey(Box<Start>),
     CompilePolicy(Inputs),
     Tracks { file: OsString, content_of: Option<FileId> },
+    TracksFilesIn { workspace: PathBuf, folder: PathBuf },
     GitSettings { workspace: PathBuf },
     AddsGitCommand { old: OsString, new: OsString, new_inode: u64 },
     Extent { agent: Agent, transcript: PathBuf },
@@ -46,6 +47,9 @@ impl Job {
             Self::Survey(start) => to_value(Survey::of(user, &start)?),
             Self::CompilePolicy(inputs) => to_value(Policy::compile(&inputs).map(drop)?),
             Self::Tracks { file, content_of } => to_value(repositories.tracks(Path::new(&file), content_of)),
+            Self::TracksFilesIn { workspace, folder } => {
+                to_value(repositories.tracks_files_in(&workspace, &folder))
+            }
             Self::GitSettings { workspace } => to_value(git::git_settings(&workspace).unwrap_or_default()),
             Self::AddsGitCommand { old, new, new_inode } => {
                 to_value(git::adds_command(old.as_ref(), new.as_ref(), new_inode)?)

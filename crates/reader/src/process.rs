@@ -115,6 +115,12 @@ impl<'a> Reader<'a> {
         is_in_repository && self.ask(Job::Tracks { file: file.into(), content_of }).unwrap_or(false)
     }
 
+    /// Whether the workspace's repository tracks a file in `folder`.
+    pub fn tracks_files_in(&mut self, workspace: &Path, folder: &Path) -> bool {
+        let job = Job::TracksFilesIn { workspace: workspace.into(), folder: folder.into() };
+        self.user.with_rights(|| folder.is_dir()) && self.ask(job).unwrap_or(false)
+    }
+
     /// The text of the workspace's `.git/config`.
     pub fn git_settings(&mut self, workspace: &Path) -> Result<String> {
         self.ask(Job::GitSettings { workspace: workspace.into() })

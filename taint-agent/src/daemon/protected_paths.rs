@@ -16,6 +16,7 @@ pub fn doors(
     user: &User,
     survey: &Survey,
     policy: &Policy,
+    publish: &[PathBuf],
     start: &Start,
     launcher: Option<Identity>,
 ) -> Doors {
@@ -32,7 +33,7 @@ pub fn doors(
     let protected = binaries.chain(own).chain(git).chain(policies).chain(policy.protected().iter().cloned());
     let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
 
-    let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+    let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, publish);
     add_launch(&mut doors, setup, start);
     doors
 }

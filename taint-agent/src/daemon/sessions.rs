@@ -107,9 +107,12 @@ impl Daemon {
         let survey = reader.survey(&start).inspect_err(complain)?;
         let Compiled { policy, inputs, warnings } =
             self.compile(&mut reader, &survey.inputs).inspect_err(complain)?;
+        let publish =
+            policy.publish_unless(|folder| reader.tracks_files_in(&survey.inputs.workspace, folder));
         drop(reader);
         policy.credentials().stores().iter().try_for_each(|store| check_watchable(&user, store))?;
-        let doors = super::protected_paths::doors(&self.paths, &user, &survey, &policy, &start, launcher);
+        let doors =
+            super::protected_paths::doors(&self.paths, &user, &survey, &policy, &publish, &start, launcher);
         let Survey { setup, variables, git_settings, agent_version, .. } = survey;
         let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;

@@ -57,6 +57,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         services_off: Vec::new(),
         protected: Vec::new(),
         publish: Vec::new(),
+        built_in_publish: 0,
         credentials: CredentialRules::new(places.clone()),
         places,
     };
@@ -70,6 +71,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
             |error: PolicyError| Broken::new(error.in_file(layer.path, layer.text), layer.rank, layer.path);
         merger.add(document).map_err(broken)?;
     }
+    policy.built_in_publish = merged.built_in_publish.len();
     policy.publish.splice(0..0, merged.built_in_publish);
     policy.credentials.withheld = policy.withholds(Leg::Private);
     if policy.permits_grants {

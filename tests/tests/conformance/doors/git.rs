@@ -193,3 +193,16 @@ fn for_any_history_git_does_what_it_does_bare_or_nothing() {
     }
     assert!(finished > 0, "no command changed a protected file");
 }
+
+#[test]
+fn a_usual_site_folder_is_source_if_git_tracks_it() {
+    let lab = Lab::new();
+    lab.write("~/.config/taint-agent/policy.toml", "publish = 'www'");
+    let [tracked, named] = ["public/a.css", "www/a.css"].map(|file| lab.write(file, ""));
+    lab.sh("git add . && git commit -qm Start");
+    let built = lab.write("_site/a.css", "");
+    let shell = lab.session(&["--label", "private,untrusted"]);
+    shell.write(tracked, "edited").unwrap();
+    shell.sh("git add _site").success();
+    assert_eq!([named, built].map(|file| shell.write(file, "edited")), [Err(Errno::EPERM); 2]);
+}
