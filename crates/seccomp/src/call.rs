@@ -1,7 +1,8 @@
 //! One trapped system call, while it is being judged.
 //!
 //! Once a label is held, a handler copies each argument out of the caller once, judges the copy and
-//! makes the call itself. It may answer [`Reply::Continue`] only if its verdict rests on registers alone.
+//! makes the call itself. It may answer [`Reply::Continue`] only if its verdict rests on registers alone,
+//! or on what nothing can change while the caller waits.
 
 use std::cell::OnceCell;
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,5 +1,7 @@
 //! Calls made through the 32-bit and x32 interfaces. They work only while the session is clean.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use rustix::io::Errno;
 
 use crate::call::{Call, Outcome, Reply};
@@ -8,6 +10,7 @@ use crate::files::open;
 // The first numbers are the same on i386 and on 32-bit Arm.
 const EXIT: u32 = 1;
 const OPEN: u32 = 5;
+const CLONE: u32 = 120;
 #[cfg(target_arch = "x86_64")]
 const EXIT_GROUP_OPENAT_SECCOMP: [u32; 3] = [252, 295, 354];
 #[cfg(target_arch = "aarch64")]
@@ -22,6 +25,9 @@ pub fn judge(call: &mut Call, number: u32) -> Outcome {
     }
     if blind || number > crate::traps::NEWEST_KNOWN {
         return Err(Errno::NOSYS.into());
+    }
+    if number == CLONE && call.int(0) & libc::CLONE_FILES != 0 {
+        call.supervisor.tree.shares_descriptors.store(true, SeqCst);
     }
     if !call.is_clean() {
         call.refuse_to("make 32-bit system calls")?;

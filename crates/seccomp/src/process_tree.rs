@@ -20,6 +20,8 @@ pub struct ProcessTree {
     pub is_running: AtomicBool,
     /// Some process has reached into another, so it may still be tracing it.
     pub has_traced: AtomicBool,
+    /// Some process may share its table of descriptors with another process.
+    pub shares_descriptors: AtomicBool,
     /// The command is a known agent, and its id is still its own.
     has_agent: AtomicBool,
     /// An agent that the command has started.
@@ -69,6 +71,7 @@ impl ProcessTree {
             command: OnceLock::new(),
             is_running: false.into(),
             has_traced: false.into(),
+            shares_descriptors: false.into(),
             has_agent: has_agent.into(),
             wrapped_agent: RwLock::default(),
             launches: RwLock::default(),

@@ -58,10 +58,12 @@ fn arguments(task: Process, list: u64) -> Result<Vec<String>, Errno> {
     Err(Errno::TOOBIG)
 }
 
-/// With `CLONE_PARENT`, a shell could make a process that looks like the agent's own child.
-pub fn clone_sibling(call: &Call) -> Outcome {
-    let is_thread = call.int(0) & libc::CLONE_THREAD != 0;
-    if !is_thread && call.supervisor.tree.agent() == Some(call.task.stat()?.parent) {
+/// `(flags)`, for a process and not a thread.
+pub fn clone(call: &Call) -> Outcome {
+    let tree = &call.supervisor.tree;
+    tree.shares_descriptors.fetch_or(call.int(0) & libc::CLONE_FILES != 0, SeqCst);
+    // A shell could make a process that looks like the agent's own child.
+    if call.int(0) & libc::CLONE_PARENT != 0 && tree.agent() == Some(call.task.stat()?.parent) {
         call.refuse_to("start a process as the agent's child")?;
     }
     Ok(Reply::Continue)

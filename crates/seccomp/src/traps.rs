@@ -214,7 +214,8 @@ impl Traps {
     fn processes(&mut self) {
         self.mapped(SYS_execve, processes::exec, &[Arg(1)]);
         self.mapped(SYS_execveat, processes::exec, &[Arg(2)]);
-        self.when(SYS_clone, &[AnyBit(0, CLONE_PARENT as u32)], processes::clone_sibling);
+        let unusual = [NoBit(0, CLONE_THREAD as u32), AnyBit(0, (CLONE_PARENT | CLONE_FILES) as u32)];
+        self.when(SYS_clone, &unusual, processes::clone);
         self.when(SYS_prctl, &[Is(0, PR_SET_CHILD_SUBREAPER as u32)], processes::adopt_orphans);
         for request in [PTRACE_ATTACH, PTRACE_SEIZE] {
             self.rule(SYS_ptrace, &[Is(0, request as _)], Action::Notify);

@@ -98,3 +98,28 @@ fn bubblewrap_works_and_is_no_way_out() {
         .success();
     sandboxed.read("/mnt/credentials").unwrap_err();
 }
+
+/// As Chromium's zygote does for each child. The browser hangs if it is told of another sender.
+#[test]
+fn sockets_answer_as_they_do_bare() {
+    let lab = lived_in();
+    lab.write(
+        "test.py",
+        "import os, struct
+from socket import *
+browser, child = socketpair(AF_UNIX, SOCK_SEQPACKET)
+browser.setsockopt(SOL_SOCKET, SO_PASSCRED, 1)
+pid = os.fork()
+if not pid:
+    child.sendmsg([b'ping'])
+    os._exit(0)
+print(struct.unpack('3i', browser.recvmsg(4, 64)[1][0][2])[0] == pid)
+print(socket(AF_INET, SOCK_DGRAM).sendto(b'metric', ('127.0.0.1', 8125)))
+socket(AF_UNIX).bind('stale.sock')
+print(socket(AF_UNIX).connect_ex('stale.sock'))
+os.remove('stale.sock')
+",
+    );
+    assert_eq!(lab.sh("python3 test.py"), "True\n6\n111\n");
+    assert_eq!(lab.session(RESTRICTED).sh("python3 test.py").success(), "True\n6\n111\n");
+}

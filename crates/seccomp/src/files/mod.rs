@@ -21,7 +21,6 @@ pub use mounts::{Location, device_of, locate};
 pub use node::Node;
 use parking_lot::{Mutex, RwLock};
 pub use procfs::window_into;
-use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::{Errno, Result};
 use taint_policy::doors::{Change, DoorVerdict};
 use taint_rules::Role;
@@ -107,9 +106,8 @@ fn check_unless(
     match verdict {
         DoorVerdict::GitSettings => return Ok(Passage::Settings(path)),
         DoorVerdict::Closed => {
-            // What the user may not do anyway is no refusal of ours.
             if name.is_some() || change == Change::Write {
-                rustix::fs::accessat(CWD, node.proc_path(), Access::WRITE_OK, AtFlags::EACCESS)?;
+                node.check_writable()?;
             }
             if is_excused(&path)? {
                 call.confirm()?;

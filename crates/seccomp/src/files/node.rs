@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, Statx, StatxFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, Statx, StatxFlags};
 use rustix::io::Result;
 use rustix::path::DecInt;
 use taint_system::file::{FileId, Inode};
@@ -72,6 +72,11 @@ impl Node {
     /// A path that leads to this very file, for calls that take no descriptor.
     pub fn proc_path(&self) -> String {
         taint_system::file::descriptor_path(self).display().to_string()
+    }
+
+    /// What the user may not write anyway gets the kernel's own error, and is no refusal of ours.
+    pub fn check_writable(&self) -> Result<()> {
+        rustix::fs::accessat(CWD, self.proc_path(), Access::WRITE_OK, AtFlags::EACCESS)
     }
 
     pub fn open(&self, files: &Files, flags: OFlags) -> Result<OwnedFd> {

@@ -56,19 +56,22 @@ pub fn window_into(path: &Path, any: bool) -> Option<Process> {
 pub fn check_open(call: &Call, node: &Node, write: bool) -> Outcome<()> {
     match locate(&call.supervisor.files, call.task, node)? {
         Location::At(path) => window_into(&path, write || node.kind() == FileType::Directory)
-            .map_or(Ok(()), |task| check_entry(call, task, write)),
+            .map_or(Ok(()), |task| check_entry(call, node, task, write)),
         Location::Private => Ok(()),
         Location::Unknown => Err(Errno::ACCESS.into()),
     }
 }
 
-fn check_entry(call: &Call, task: Process, write: bool) -> Outcome<()> {
+fn check_entry(call: &Call, node: &Node, task: Process, write: bool) -> Outcome<()> {
     let tree = &call.supervisor.tree;
     if call.is_clean() || tree.may_enter(&call.caller()?, task) {
         return Ok(());
     }
     // `ps` and its kind try to read every process, and do without.
     if write {
+        if node.kind() == FileType::RegularFile {
+            node.check_writable()?;
+        }
         call.refuse_to(format!("change process {}", task.0))?;
     }
     // Even a session that is only audited must not be lent our way into ourselves.

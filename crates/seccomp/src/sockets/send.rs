@@ -2,6 +2,7 @@
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{cmsghdr, mmsghdr, msghdr};
 use rustix::io::Errno;
@@ -66,7 +67,24 @@ pub fn sendmsg(call: &Call) -> Outcome {
     if call.is_clean() {
         return Ok(Reply::Continue);
     }
-    send(call, &Socket::of(call, 0)?, &Message::read(call.task, call.args[1])?, call.int(2)).map(Reply::Value)
+    let socket = Socket::of(call, 0)?;
+    // The socket is looked at again, now that nobody can put another under its number.
+    if has_fixed_peer(&socket) && is_alone(call) && has_fixed_peer(&Socket::of(call, 0)?) {
+        return Ok(Reply::Continue);
+    }
+    send(call, &socket, &Message::read(call.task, call.args[1])?, call.int(2)).map(Reply::Value)
+}
+
+/// Whether no message can name another destination. The caller may then send by itself, and the receiver
+/// sees who did: Chromium learns its zygote's children that way.
+fn has_fixed_peer(socket: &Socket) -> bool {
+    socket.domain == libc::AF_UNIX && matches!(socket.kind, libc::SOCK_STREAM | libc::SOCK_SEQPACKET)
+}
+
+/// Whether only the waiting thread can change its descriptors.
+fn is_alone(call: &Call) -> bool {
+    call.task.status().and_then(|status| status.number("Threads", 10)) == Ok(1)
+        && !call.supervisor.tree.shares_descriptors.load(SeqCst)
 }
 
 /// `(socket, messages, count, flags)`
@@ -97,7 +115,14 @@ fn send(call: &Call, socket: &Socket, message: &Message, flags: i32) -> Outcome<
         (0, _) | (_, 0) => Destination::from(Vec::new()),
         // A connected stream ignores the address.
         _ if socket.is_tcp() && !opens => Destination::from(Vec::new()),
-        (at, length) => judge(call, socket, address::read(call.task, at, length)?, false)?,
+        (at, length) => match judge(call, socket, address::read(call.task, at, length)?, false) {
+            // A datagram to a port where nobody listens is lost without a word. This one is never sent.
+            Err(Stop::Fail(Errno::CONNREFUSED)) if socket.is_udp() => {
+                let length = message.parts.iter().fold(0, |sum: usize, part| sum.saturating_add(part.1));
+                return Ok(u16::try_from(length).map_err(|_| Errno::MSGSIZE)?.into());
+            }
+            judged => judged?,
+        },
     };
     if flags & libc::MSG_ZEROCOPY != 0 {
         return Err(Errno::NOBUFS.into());

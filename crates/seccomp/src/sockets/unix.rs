@@ -94,6 +94,7 @@ fn check(call: &Call, path: &Path, name: &[u8], node: Option<&Node>) -> Outcome<
     match receivers.is_empty() {
         false if receivers.iter().all(|it| sockets.may_reach(tree, caller.role, it.inode)) => Ok(()),
         true if node.is_none() && !call.view.enforcement.rules.audit_only => Err(Errno::CONNREFUSED.into()),
+        true if node.is_some_and(is_abandoned) => Err(Errno::CONNREFUSED.into()),
         // The daemon's yes has restricted the session by the time that the call is judged again.
         _ if judge(caller.role) == ChannelVerdict::UsesCredential
             || channel == Channel::KeyAgent && !call.answers.is_empty() =>
@@ -102,6 +103,15 @@ fn check(call: &Call, path: &Path, name: &[u8], node: Option<&Node>) -> Outcome<
         }
         _ => call.refuse(Target::Socket { path: path.to_owned() }),
     }
+}
+
+/// Whether no socket is bound to this file, in any network namespace. Its owner would not notice the attempt.
+fn is_abandoned(node: &Node) -> bool {
+    let attempt = || {
+        let probe = crate::sys::socket::create(libc::AF_UNIX, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0)?;
+        rustix::net::connect(probe, &rustix::net::SocketAddrUnix::new(node.proc_path())?)
+    };
+    attempt() == Err(Errno::CONNREFUSED)
 }
 
 fn name_of(address: Option<rustix::net::SocketAddrAny>) -> PathBuf {
