@@ -96,3 +96,27 @@ fn signed_commits_work_without_the_key_entering_the_session() {
     lab.taint(&["allow", "unix:/tmp/agent.sock"]).success();
     shell.sh("echo text | ssh-keygen -Y sign -n git -f ~/.ssh/id_ed25519.pub").success();
 }
+
+/// With the calls that husky 9 makes at each `npm install`.
+#[test]
+fn husky_may_write_its_scripts_again_but_no_others() {
+    let lab = Lab::new();
+    lab.write("template", "echo hook\n");
+    lab.write(
+        "prepare.js",
+        "const fs = require('fs')
+        require('child_process').execSync('git config core.hooksPath .husky/_')
+        fs.rmSync('.husky/_/husky.sh', {force: true})
+        fs.mkdirSync('.husky/_', {recursive: true})
+        fs.writeFileSync('.husky/_/husky.sh', 'echo old')
+        fs.copyFileSync('template', '.husky/_/h')
+        fs.writeFileSync('.husky/_/pre-commit', process.argv[2], {mode: 0o755})",
+    );
+    let scripts = || lab.sh("cd .husky/_; stat -c '%n %a' *; cat *");
+    lab.sh("node prepare.js usual");
+    let (before, shell) = (scripts(), lab.session(&["--label", "untrusted"]));
+    shell.sh("node prepare.js usual").success();
+    assert_eq!((scripts(), lab.status()["refusals"].take()), (before.clone(), serde_json::json!([])));
+    shell.sh("node prepare.js evil").failure();
+    assert_eq!(scripts(), before);
+}
