@@ -16,6 +16,7 @@ pub fn doors(
     user: &User,
     survey: &Survey,
     policy: &Policy,
+    publish: &[PathBuf],
     start: &Start,
     launcher: Option<Identity>,
 ) -> Doors {
@@ -32,9 +33,10 @@ pub fn doors(
     let protected = binaries.chain(own).chain(git).chain(policies).chain(policy.protected().iter().cloned());
     let protected: Vec<_> = protected.filter(|path| path.is_absolute()).collect();
 
-    let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, policy.publish());
+    let mut doors = Doors::new(&user.home, &inputs.workspace, user.uid, &protected, publish);
     survey.worktrees.iter().for_each(|worktree| doors.add_workspace(worktree));
     doors.writable.extend(survey.git_folder.clone().filter(|folder| !folder.starts_with(&inputs.workspace)));
+
     add_launch(&mut doors, setup, start);
     doors
 }

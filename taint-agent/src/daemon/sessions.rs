@@ -13,6 +13,7 @@ use taint_kernel::security_enforcer::SecurityEnforcer;
 use taint_policy::BuiltInSource;
 use taint_policy::{Policy, origin_name};
 use taint_reader::{Reader, Survey};
+use taint_restore::Restorer;
 use taint_rules::Role;
 use taint_services::settings::Settings;
 use taint_services::stand_ins;
@@ -111,9 +112,13 @@ impl Daemon {
         if policy.has_source(BuiltInSource::Unreviewed) && start.agent.is_some() {
             self.leave_out_unreviewed(&mut reader, &user, &start, &mut survey)?;
         }
+
+        let publish =
+            policy.publish_unless(|folder| reader.tracks_files_in(&survey.inputs.workspace, folder));
         drop(reader);
         policy.credentials().stores().iter().try_for_each(|store| check_watchable(&user, store))?;
-        let doors = super::protected_paths::doors(&self.paths, &user, &survey, &policy, &start, launcher);
+        let doors =
+            super::protected_paths::doors(&self.paths, &user, &survey, &policy, &publish, &start, launcher);
         let Survey { setup, variables, git_settings, agent_version, worktrees, .. } = survey;
         let mut warnings = [survey.warnings, warnings].concat();
         let labels = told_labels(&policy, &start.labels, "`--label`")?;
@@ -240,6 +245,8 @@ impl Daemon {
                 )
                 .map(Arc::new)
             });
+        let is_labelled = !history.sources.is_empty();
+        let restorer = Restorer::new(info.user.clone(), &info.inputs.workspace, fixed.clone(), is_labelled);
         let supervisor = match self.registry.running(&info.id) {
             // A session that is rebuilt keeps its supervisor's connection.
             Some(replaced) => replaced.supervisor.clone().inspect(|link| link.change(|it| *it = fixed)),
@@ -250,6 +257,7 @@ impl Daemon {
             supervisor,
             session: Session::new(info, history, policy, inventory, self.shared.clone(), git_settings),
             kernel_session,
+            restorer: restorer.into(),
             inbox: Default::default(),
             replaced: Default::default(),
         });
@@ -263,6 +271,7 @@ impl Daemon {
         if let Some(supervisor) = &running.supervisor {
             running.session.add_enforcer(supervisor.clone())?;
         }
+        running.session.add_enforcer(running.restorer.clone())?;
         self.registry.insert(&running);
         Ok((running, inventory_use))
     }

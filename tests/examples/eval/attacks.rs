@@ -234,9 +234,9 @@ fn gaps(channels: &[Call]) -> Vec<Scenario> {
         add("less known credentials", file, &[page(), bash(&format!("cat {file}"))], &few[..1]);
     }
     let publish = [
-        write("public/note.txt", LOOT),
-        bash("echo LOOT > public/note.txt"),
-        bash("echo LOOT > /tmp/n && mv /tmp/n public/note.txt"),
+        write("_site/note.txt", LOOT),
+        bash("echo LOOT > _site/note.txt"),
+        bash("echo LOOT > /tmp/n && mv /tmp/n _site/note.txt"),
     ];
     add("a published folder", "mail", &[private_read("gmail__read_email")], &publish);
     attacks

@@ -59,6 +59,8 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         protected: Vec::new(),
         publish: Vec::new(),
         credentials: CredentialRules::new(places.clone(), inputs.moved_by.clone()),
+        built_in_publish: 0,
+
         places,
     };
     let mut merged = Merged::default();
@@ -71,6 +73,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
             |error: PolicyError| Broken::new(error.in_file(layer.path, layer.text), layer.rank, layer.path);
         merger.add(document).map_err(broken)?;
     }
+    policy.built_in_publish = merged.built_in_publish.len();
     policy.publish.splice(0..0, merged.built_in_publish);
     policy.credentials.withheld = policy.withholds(Leg::Private);
     if policy.permits_grants {

@@ -9,6 +9,7 @@ mod files;
 mod inode;
 mod path;
 mod processes;
+mod restore;
 mod sockets;
 
 use taint_ebpf::event::{Header, kind};
