@@ -38,6 +38,11 @@ pub fn subcommand(arguments: &[String]) -> (&str, &[String]) {
     ("", rest)
 }
 
+/// Whether this is one of the commands by which git updates a submodule.
+pub fn checks_out(arguments: &[String]) -> bool {
+    matches!(subcommand(arguments).0, "checkout" | "switch" | "merge" | "rebase" | "reset")
+}
+
 pub struct Forecast<'a> {
     pub git: &'a Git,
     /// The protected paths, from the top of the repository.

@@ -74,7 +74,16 @@ impl Restorer {
         if work.begun == identity || work.roots.is_empty() {
             return None;
         }
-        let changes = Forecast { git: &self.git, roots: &work.roots }.of(&process.arguments());
+        let arguments = process.arguments();
+        // The history of a submodule is not read, so git can change none of its protected files.
+        if let Ok(folder) = process.path("cwd").read_link()
+            && self.git.inside(&folder).is_some_and(|it| work.roots.iter().any(|root| it.starts_with(root)))
+            && forecast::checks_out(&arguments)
+        {
+            // git has moved to the top of its repository by now, so this one is not the workspace's.
+            return Some(folder);
+        }
+        let changes = Forecast { git: &self.git, roots: &work.roots }.of(&arguments);
         let own_folder = || self.git.text(&["rev-parse", "--absolute-git-dir"]).map(PathBuf::from);
         if !changes.is_empty() && own_folder().as_deref() == lock.parent() {
             let mut task = Task { git: &self.git, work, origin };

@@ -88,6 +88,37 @@ fn nor_does_its_content_get_through_by_plumbing_a_filter_or_a_forged_object() {
 }
 
 #[test]
+fn a_program_that_calls_itself_git_writes_only_committed_content() {
+    let lab = two_branches();
+    lab.sh("cp $(command -v lab-probe) /tmp/git");
+    let shell = guarded(&lab);
+    let poser = shell.spawn(&["/tmp/git"]);
+    let replace = |content| {
+        syscall!(poser, libc::SYS_unlinkat, libc::AT_FDCWD, SKILL, 0).unwrap();
+        let file = poser.open(SKILL, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL).unwrap();
+        syscall!(poser, libc::SYS_pwrite64, file, "evil", 4, 0).unwrap_err();
+        let result = poser.send(file, content);
+        syscall!(poser, libc::SYS_close, file).unwrap();
+        (result, fs::read_to_string(lab.path(SKILL)).unwrap())
+    };
+    assert_eq!(replace("sec"), (Err(Errno::EPERM), "first\n".into()));
+    assert_eq!(replace("second\n"), (Ok(()), "second\n".into()));
+}
+
+#[test]
+fn a_submodule_is_updated_unless_it_is_protected() {
+    let lab = Lab::new();
+    lab.sh("git init -q /tmp/part; cd /tmp/part; for text in old new; do echo $text > a; git add a; git commit -qm A; done
+        cd -; for place in vendor .claude/skills; do
+            git -c protocol.file.allow=always submodule -q add /tmp/part $place; git -C $place checkout -q HEAD^
+        done");
+    let shell = guarded(&lab);
+    shell.sh("git submodule update vendor").success();
+    shell.sh("git submodule update .claude/skills").failure();
+    assert_eq!(lab.sh("cat vendor/a; cd .claude/skills; cat a; git status --short"), "new\nold\n");
+}
+
+#[test]
 fn a_pull_brings_what_a_colleague_has_pushed_since_the_label() {
     let lab = two_branches();
     let _server = lab.code_host("github.com");
