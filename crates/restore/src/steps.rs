@@ -102,7 +102,9 @@ impl Task<'_> {
         let is_in_reach = match (errand, step) {
             (_, Step::Write(bytes)) => return self.write(errand, path, bytes),
             (Errand::Checkout, Step::Remove) if subcommand(&process.arguments()).0 == "rm" => false,
-            (Errand::Checkout, Step::Remove | Step::RemoveFolder | Step::MakeFolder | Step::Create) => {
+            // Only an empty one goes, and nothing else can take its place.
+            (Errand::Checkout, Step::RemoveFolder) => inside.is_some(),
+            (Errand::Checkout, Step::Remove | Step::MakeFolder | Step::Create) => {
                 inside.is_some_and(|inside| self.is_tracked(inside))
             }
             (Errand::Copy, Step::Create) => self.original(path).is_some(),
