@@ -24,6 +24,8 @@ pub struct Git {
     pub user: User,
     /// With no links on the way.
     pub workspace: PathBuf,
+    /// The session's policy files, as they were named.
+    pub policies: Vec<PathBuf>,
 }
 
 /// The process ends when this is dropped, or when its time is up.
@@ -43,6 +45,12 @@ impl Git {
     pub fn inside<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let inside = path.strip_prefix(&self.workspace).ok()?;
         (inside != "" && inside.iter().all(|name| !name.eq_ignore_ascii_case(".git"))).then_some(inside)
+    }
+
+    /// An older commit's policy would loosen the next session, so git leaves files with these names alone.
+    pub fn is_policy(&self, path: &Path) -> bool {
+        path.ends_with(".taint-agent.toml")
+            || self.policies.iter().any(|it| it.file_name() == path.file_name())
     }
 
     /// Only for plumbing that runs no hook, filter or driver.

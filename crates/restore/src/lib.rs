@@ -20,6 +20,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use taint_enforce::Enforcer;
 use taint_enforce::resolved_doors::ResolvedDoors;
+use taint_policy::Inputs;
 use taint_policy::doors::{Change, DoorVerdict, Errand};
 use taint_rules::{Role, State};
 use taint_system::process::Process;
@@ -52,10 +53,12 @@ struct Setting {
 
 impl Restorer {
     /// A session that `is_labelled` already may have written any commit that is here.
-    pub fn new(user: User, workspace: &Path, enforcement: Enforcement, is_labelled: bool) -> Self {
-        let workspace = user.with_rights(|| workspace.canonicalize()).unwrap_or_else(|_| workspace.into());
+    pub fn new(user: User, inputs: &Inputs, enforcement: Enforcement, is_labelled: bool) -> Self {
+        let workspace =
+            user.with_rights(|| inputs.workspace.canonicalize()).unwrap_or_else(|_| inputs.workspace.clone());
+        let policies = inputs.layers.iter().map(|layer| layer.path.clone()).collect();
         let setting = Setting { enforcement, is_labelled, history: None };
-        Self { git: Git { user, workspace }, setting: setting.into(), work: Mutex::default() }
+        Self { git: Git { user, workspace, policies }, setting: setting.into(), work: Mutex::default() }
     }
 
     /// Whether `process` may take this step at a closed `path`. With [`Step::Write`], yes means that it is done.

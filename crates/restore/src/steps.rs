@@ -23,8 +23,6 @@ const LARGEST_FILE: u64 = 8 << 20;
 const MOST_DRAFTS: usize = 32;
 /// Programs write a file in multiples of this, until its last piece.
 const PIECE_BYTES: usize = 16 << 10;
-/// An older commit's policy would loosen the next session.
-const PROJECT_POLICY: &str = ".taint-agent.toml";
 
 #[derive(Default)]
 pub struct Work {
@@ -72,7 +70,7 @@ impl Task<'_> {
     }
 
     fn is_tracked(&mut self, inside: &Path) -> bool {
-        inside != PROJECT_POLICY && self.finds(|history| history.has_path(inside))
+        !self.git.is_policy(inside) && self.finds(|history| history.has_path(inside))
     }
 
     pub fn could_reach(&mut self, inside: &Path, outcome: Outcome) -> bool {

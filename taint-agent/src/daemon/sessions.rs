@@ -231,7 +231,7 @@ impl Daemon {
                 .map(Arc::new)
             });
         let is_labelled = !history.sources.is_empty();
-        let restorer = Restorer::new(info.user.clone(), &info.inputs.workspace, fixed.clone(), is_labelled);
+        let restorer = Restorer::new(info.user.clone(), &info.inputs, fixed.clone(), is_labelled);
         let supervisor = match self.registry.running(&info.id) {
             // A session that is rebuilt keeps its supervisor's connection.
             Some(replaced) => replaced.supervisor.clone().inspect(|link| link.change(|it| *it = fixed)),

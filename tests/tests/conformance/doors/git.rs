@@ -106,6 +106,31 @@ fn a_program_that_calls_itself_git_writes_only_committed_content() {
 }
 
 #[test]
+fn a_policy_file_is_not_taken_back_to_an_older_commit() {
+    let lab = two_branches();
+    lab.sh("for file in .taint-agent.toml task.toml; do
+        git switch -qc with$file main; echo '# tight' > $file; git add .; git commit -qm Policy; done");
+    for (file, flags) in [(".taint-agent.toml", &[][..]), ("task.toml", &["--policy", "task.toml"])] {
+        lab.sh(&format!("git switch -q with{file}"));
+        let shell = lab.session(&[flags, &["--label", "untrusted"]].concat());
+        shell.sh("git switch -q main").failure();
+        shell.sh("git read-tree -u --reset main");
+        lab.sh(&format!("test -s {file}; git reset -q --hard; git switch -q main; test ! -e {file}"));
+    }
+}
+
+/// The workloads have husky's own calls. This runs in the guests too, which have no Node.
+#[test]
+fn a_script_of_huskys_takes_only_the_content_that_it_has() {
+    let lab = Lab::new();
+    let script = lab.write(".husky/_/h", "usual");
+    lab.sh("cp $(command -v lab-probe) /tmp/node");
+    let node = guarded(&lab).spawn(&["/tmp/node"]);
+    assert_eq!(["usual", "evil"].map(|content| node.write(&script, content)), [Ok(()), Err(Errno::EPERM)]);
+    assert_eq!(fs::read_to_string(script).unwrap(), "usual");
+}
+
+#[test]
 fn a_submodule_is_updated_unless_it_is_protected() {
     let lab = Lab::new();
     lab.sh("git init -q /tmp/part; cd /tmp/part; for text in old new; do echo $text > a; git add a; git commit -qm A; done
