@@ -20,6 +20,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use taint_enforce::Enforcer;
 use taint_enforce::resolved_doors::ResolvedDoors;
+use taint_policy::Inputs;
 use taint_policy::doors::{Change, DoorVerdict, Errand};
 use taint_rules::{Role, State};
 use taint_system::process::Process;
@@ -52,10 +53,12 @@ struct Setting {
 
 impl Restorer {
     /// A session that `is_labelled` already may have written any commit that is here.
-    pub fn new(user: User, workspace: &Path, enforcement: Enforcement, is_labelled: bool) -> Self {
-        let workspace = user.with_rights(|| workspace.canonicalize()).unwrap_or_else(|_| workspace.into());
+    pub fn new(user: User, inputs: &Inputs, enforcement: Enforcement, is_labelled: bool) -> Self {
+        let workspace =
+            user.with_rights(|| inputs.workspace.canonicalize()).unwrap_or_else(|_| inputs.workspace.clone());
+        let policies = inputs.layers.iter().map(|layer| layer.path.clone()).collect();
         let setting = Setting { enforcement, is_labelled, history: None };
-        Self { git: Git { user, workspace }, setting: setting.into(), work: Mutex::default() }
+        Self { git: Git { user, workspace, policies }, setting: setting.into(), work: Mutex::default() }
     }
 
     /// Whether `process` may take this step at a closed `path`. With [`Step::Write`], yes means that it is done.
@@ -74,7 +77,16 @@ impl Restorer {
         if work.begun == identity || work.roots.is_empty() {
             return None;
         }
-        let changes = Forecast { git: &self.git, roots: &work.roots }.of(&process.arguments());
+        let arguments = process.arguments();
+        // The history of a submodule is not read, so git can change none of its protected files.
+        if let Ok(folder) = process.path("cwd").read_link()
+            && self.git.inside(&folder).is_some_and(|it| work.roots.iter().any(|root| it.starts_with(root)))
+            && forecast::checks_out(&arguments)
+        {
+            // git has moved to the top of its repository by now, so this one is not the workspace's.
+            return Some(folder);
+        }
+        let changes = Forecast { git: &self.git, roots: &work.roots }.of(&arguments);
         let own_folder = || self.git.text(&["rev-parse", "--absolute-git-dir"]).map(PathBuf::from);
         if !changes.is_empty() && own_folder().as_deref() == lock.parent() {
             let mut task = Task { git: &self.git, work, origin };
