@@ -45,6 +45,7 @@ impl ResolvedDoors {
             &mut doors.writable,
             &mut doors.agent_folders,
             &mut doors.homes,
+            &mut doors.fresh_prefixes,
             &mut doors.granted,
             granted,
             control,
@@ -89,6 +90,8 @@ impl ResolvedDoors {
     /// Every path that [`Self::judge`] tells from its surroundings, but for the parts of a repository.
     pub fn landmarks(&self) -> impl Iterator<Item = &PathBuf> {
         let Doors {
+            fresh_prefixes: _,
+            upkeep_prefixes: _,
             sealed,
             agent_folders,
             homes,

@@ -20,6 +20,8 @@ use taint_rules::{Role, State};
 #[serde(deny_unknown_fields)]
 struct Table {
     sealed: Vec<String>,
+    fresh_prefixes: Vec<String>,
+    upkeep_prefixes: Vec<String>,
     protected: Vec<String>,
     agent_state: Vec<String>,
     agent_folders: Vec<String>,
@@ -62,6 +64,12 @@ pub struct Doors {
     /// Closed from guarded on, unless a longer path in `writable` matches. The root folder is one.
     pub system: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// Entries that a session may make for itself, by how the name starts.
+    #[serde(default)]
+    pub fresh_prefixes: Vec<PathBuf>,
+    /// What the agent tries to change unasked, by how the name starts.
+    #[serde(default)]
+    pub upkeep_prefixes: Vec<PathBuf>,
     /// Writable too for the agent.
     #[serde(default)]
     pub agent_folders: Vec<PathBuf>,
@@ -136,6 +144,8 @@ impl Doors {
             writable,
             agent_folders: all(&TABLE.agent_folders),
             homes: vec![home.into()],
+            fresh_prefixes: all(&TABLE.fresh_prefixes),
+            upkeep_prefixes: all(&TABLE.upkeep_prefixes),
             granted: Vec::new(),
             mount_points: Vec::new(),
             publish: publish.to_vec(),
@@ -194,6 +204,8 @@ impl Doors {
         };
         let (writable, protected) = (named(&TABLE.writable_by), named(&TABLE.protected_by));
         self.writable.extend(TABLE.writable.iter().flat_map(elsewhere).chain(writable));
+        self.fresh_prefixes.extend(TABLE.fresh_prefixes.iter().flat_map(elsewhere));
+        self.upkeep_prefixes.extend(TABLE.upkeep_prefixes.iter().flat_map(elsewhere));
         self.agent_folders.extend(TABLE.agent_folders.iter().flat_map(elsewhere));
         self.sealed.extend(TABLE.sealed.iter().flat_map(elsewhere));
         self.protected
@@ -233,6 +245,16 @@ impl Doors {
             false if grant == Some(path.as_os_str().len()) && change != Change::Move => DoorVerdict::Open,
             false => git::judge(&self.repository, path, change),
         }
+    }
+
+    pub fn is_fresh(&self, path: &Path) -> bool {
+        self.fresh_prefixes.iter().any(|prefix| {
+            prefix.parent() == path.parent() && starts_with_any(path, std::slice::from_ref(prefix))
+        })
+    }
+
+    pub fn is_upkeep(&self, path: &Path) -> bool {
+        starts_with_any(path, &self.upkeep_prefixes)
     }
 
     pub fn is_sealed(&self, path: &Path) -> bool {

@@ -1,12 +1,15 @@
 //! Judges the files that a tool call is about to write. The kernel cannot: it sees the agent's own
 //! process, and cannot tell the agent's upkeep of its state from a write that the model asked for.
 
+use std::collections::VecDeque;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use taint_agents::event::Call;
 use taint_enforce::resolved_doors::ResolvedDoors;
 use taint_policy::Destination;
+use taint_policy::doors::Doors;
 use taint_policy::doors::{Change, DoorVerdict};
 use taint_policy::tidy;
 use taint_policy::{Action, CallVerdict};
@@ -21,9 +24,15 @@ use taint_wire::session::Grant;
 use crate::questions::{Once, Standing};
 use crate::{Live, Session};
 
-/// The doors as the backends have them, and the rules that they were resolved for.
 #[derive(Default)]
-pub struct FileWrites(Option<(Rules, ResolvedDoors)>);
+pub struct FileWrites {
+    /// The doors as the backends have them, and the rules that they were resolved for.
+    resolved: Option<(Rules, ResolvedDoors)>,
+    /// The entries that the session has made for itself, the latest first.
+    claimed: VecDeque<PathBuf>,
+}
+
+const MOST_CLAIMED: usize = 8;
 
 impl Session {
     /// What is open beyond the places that the session started with.
@@ -32,7 +41,27 @@ impl Session {
         let own = self.info.setup.conversation_folders.iter().flat_map(|folder| {
             live.history.conversations.iter().filter(is_name).map(move |id| folder.join(id))
         });
-        self.granted_paths(live).into_iter().chain(own).collect()
+        self.granted_paths(live)
+            .into_iter()
+            .chain(own)
+            .chain(live.file_writes.claimed.iter().cloned())
+            .collect()
+    }
+
+    /// Opens a path that the session is about to make, if such a one is its own. Returns whether it has.
+    pub fn claim(&self, path: &Path) -> Result<bool> {
+        let is_claimed = self.info.user.with_rights(|| {
+            let real = self.info.doors.fresh_prefixes.iter().filter_map(|prefix| spellings(prefix).pop());
+            Doors { fresh_prefixes: real.collect(), ..Doors::default() }.is_fresh(path)
+                && path.symlink_metadata().is_err()
+        });
+        if !is_claimed {
+            return Ok(false);
+        }
+        let live = &mut *self.live.lock();
+        live.file_writes.claimed.truncate(MOST_CLAIMED - 1);
+        live.file_writes.claimed.push_front(path.into());
+        self.enforce(live).map(|()| true)
     }
 
     pub(crate) fn granted_paths(&self, live: &Live) -> Vec<PathBuf> {
@@ -65,7 +94,7 @@ impl Session {
             return None;
         }
         let rules = Rules { state, open_paths: self.open_paths(live), ..Rules::default() };
-        let FileWrites(resolved) = &mut live.file_writes;
+        let resolved = &mut live.file_writes.resolved;
         resolved.take_if(|(resolved_for, _)| *resolved_for != rules);
         info.user.with_rights(|| {
             let enforcement =

@@ -106,6 +106,10 @@ impl Session {
         Ok(answer)
     }
 
+    pub fn set_prefix(&self, has_prefix: bool) {
+        self.live.lock().has_prefix = has_prefix;
+    }
+
     fn has_open_calls(&self) -> bool {
         let live = self.live.lock();
         !live.history.pending.is_empty() || live.launches.has_calls()
@@ -274,7 +278,8 @@ impl Session {
         if call.is_shell() && call.input["command"].as_str().is_some_and(|line| self.would_pose(line)) {
             return deny("posing", "the command would pass for the agent's hook or one of its MCP servers");
         }
-        let has_gap = self.info.launcher.is_none() && self.info.mechanisms.doors == Mechanism::None;
+        let has_gap =
+            self.info.launcher.is_none() && self.info.mechanisms.doors == Mechanism::None && !live.has_prefix;
         if call.is_shell() && has_gap && self.state_of(live) == State::Restricted {
             return deny(
                 "doors-open",

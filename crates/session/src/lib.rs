@@ -98,6 +98,8 @@ struct Live {
     /// Some hook has reported.
     is_heard: bool,
     has_greeted: bool,
+    /// The agent starts its commands through the shell prefix, which can close the doors on each.
+    has_prefix: bool,
     memory: Memory,
     followed: taintguard::Followed,
     /// The last labelled content, also when it brought no new label.

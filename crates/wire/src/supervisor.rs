@@ -31,6 +31,11 @@ pub enum Query {
         #[serde(default)]
         suspect: Option<String>,
     },
+    /// May it make this entry? After a yes, the rules say so.
+    Claim {
+        pid: u32,
+        path: String,
+    },
     KeyAgent {
         pid: u32,
         socket: String,
@@ -89,6 +94,7 @@ impl Query {
         | Self::Launch { pid, .. }
         | Self::Credential { pid, .. }
         | Self::KeyAgent { pid, .. }
+        | Self::Claim { pid, .. }
         | Self::CredentialService { pid, .. }
         | Self::Redirect { pid, .. }
         | Self::Restore { pid, .. }

@@ -1,15 +1,23 @@
 //! The binary as an agent's shell prefix.
 
 use std::path::Path;
+use std::path::PathBuf;
+use std::process::Command;
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
+use nix::poll::PollTimeout;
 use taint_agents::Agent;
 use taint_agents::claude::shell;
+use taint_agents::is_hook_command;
 use taint_rules::{Role, State};
+use taint_seccomp::Supervision;
 use taint_system::landlock;
+use taint_system::launch::Launched;
 use taint_system::launch::{OWN_FAILURE, execute};
 use taint_system::paths::socket_of_shell_prefix;
 use taint_system::process::own_environment;
+use taint_wire::backend::Scope;
 use taint_wire::backend::{Mechanism, Mechanisms};
 use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::{Launch, Request};
@@ -32,6 +40,11 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
             stand_ins: Default::default(),
         },
     };
+    let needs_supervisor = role == Role::Tool
+        && state != State::Clean
+        && mechanisms.doors == Mechanism::None
+        && mechanisms.membership == Mechanism::Cgroup
+        && !is_hook_command(&["sh", "-c", line].map(String::from));
     let mut command = shell::command(line, role);
     command.envs(stand_ins.variables(&own_environment()));
     if is_command && role == Role::Tool && state != State::Clean {
@@ -51,5 +64,22 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
         );
         return OWN_FAILURE.into();
     }
-    execute(&mut command).into()
+    if !needs_supervisor {
+        return execute(&mut command).into();
+    }
+    supervise(&mut command, socket_of_shell_prefix(own_path))
+        .unwrap_or_else(|error| {
+            eprintln!("taint-agent: {error:#}");
+            OWN_FAILURE
+        })
+        .into()
+}
+
+/// Runs the command below a supervisor of its own, which holds the doors.
+fn supervise(command: &mut Command, socket: PathBuf) -> Result<u8> {
+    let supervision = Supervision { scope: Scope::Doors, has_agent: false, socket };
+    let mut launched =
+        Launched::paused(command, None, Some(&|command, gate| supervision.run(command, gate)))?;
+    launched.release()?;
+    launched.wait(None, PollTimeout::NONE)?.context("the command was lost")
 }

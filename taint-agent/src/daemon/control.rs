@@ -90,10 +90,11 @@ async fn converse(
             if line.len() < 1 << 16 { parse(&line) } else { blocking(move || parse(&line)).await? };
         if let Ok(Request::Supervise { state }) = request {
             let (registry, redirects) = (daemon.registry.clone(), daemon.redirects.clone());
-            let running = blocking(move || supervisors::admit(&daemon.registry, &peer, state)).await??;
+            let (running, link) =
+                blocking(move || supervisors::admit(&daemon.registry, &peer, state)).await??;
             drop(turn);
             send(stream, Ok(serde_json::Value::Null)).await?;
-            return supervisors::Connection { registry, redirects, running }.serve(stream).await;
+            return supervisors::Connection { registry, redirects, running, link }.serve(stream).await;
         }
         if let Ok(Request::Ask) = request {
             let link = blocking(move || AskerLink::admit(&daemon, &peer)).await??;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
+use taint_agents::claude::shell::has_prefix;
 use taint_agents::{Agent, is_hook_command};
 use taint_system::paths::SHELL_NAME;
 use taint_system::process::{Process, program_name};
@@ -17,7 +18,7 @@ use super::registry::{Place, UNKNOWN_SESSION};
 use super::{Daemon, Running};
 
 const NO_DOORS: &str = "this kernel cannot close local ways out of an agent that is already running, so shell calls will be \
-                        refused once the session is restricted. Start it with `taint-agent run` to keep them";
+                        refused once the session is restricted. Start it with `taint-agent run`, or run `sudo taint-agent install`, to keep them";
 
 /// A lock for each agent that is being enrolled.
 #[derive(Default)]
@@ -43,7 +44,9 @@ impl Daemon {
             Place::Outside => {}
         }
         let (running, mut warnings) = self.begin(peer, None, start_of(leader, agent)?)?;
-        if running.session.info.mechanisms.doors == Mechanism::None {
+        if running.session.info.mechanisms.doors == Mechanism::None
+            && !peer.process.environment().is_ok_and(|it| has_prefix(&it))
+        {
             warnings.push(NO_DOORS.into());
         }
         running.session.tell_user(warnings);

@@ -110,9 +110,7 @@ impl Inventories {
                 .all_running()
                 .into_iter()
                 .filter(|it| std::ptr::eq(&*it.session.inventory, inventory));
-            sharing
-                .filter_map(|running| running.supervisor.clone())
-                .for_each(|link| link.protect(file, place));
+            sharing.flat_map(|running| running.supervisors()).for_each(|link| link.protect(file, place));
             let Some(kernel) = &kernel else { return Ok(()) };
             kernel.mark(file, handle)?;
             // The folder may be gone by now, and the file itself is protected all the same.

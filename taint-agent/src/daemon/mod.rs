@@ -5,6 +5,7 @@
 
 mod adopt;
 mod asker_link;
+mod command_supervisors;
 mod control;
 mod enrol;
 mod inventories;

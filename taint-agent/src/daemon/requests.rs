@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
 use taint_agents::Agent;
 use taint_agents::claude::OLDEST_VERSION;
+use taint_agents::claude::shell::has_prefix;
 use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
 use taint_reader::policy_files;
@@ -16,6 +17,7 @@ use taint_session::review::Review;
 use taint_system::text::quoted;
 use taint_system::user::User;
 use taint_wire::audit::{Entry, Filter};
+use taint_wire::backend::Mechanism;
 use taint_wire::protocol::{Description, Launch, Request, Status};
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Report, Source};
@@ -204,6 +206,11 @@ impl Daemon {
         // Where every process is a tool, there is no role for a forged message to borrow.
         let is_authentic =
             is_enrolling || session.info.agent.is_none() || session.is_agents_hook(peer.process);
+        if is_authentic && session.info.mechanisms.doors == Mechanism::None {
+            session.set_prefix(
+                report.agent == Agent::Claude && peer.process.environment().is_ok_and(|it| has_prefix(&it)),
+            );
+        }
         let answer = session.answer_hook(report, is_authentic)?;
         if is_authentic {
             session.rest_unless(|servers| running.has_tools(peer.process, servers))?;

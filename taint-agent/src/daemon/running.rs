@@ -22,6 +22,7 @@ use taint_wire::supervisor::Step;
 use tokio::sync::Notify;
 
 use super::Registry;
+use super::command_supervisors::CommandSupervisors;
 use super::supervisor_link::SupervisorLink;
 
 const MOST_QUEUED_REPORTS: usize = 1024;
@@ -35,6 +36,7 @@ pub struct Running {
     pub doors: Option<Arc<SecurityEnforcer>>,
     /// Present with the hybrid and seccomp backends, while the supervisor lives.
     pub supervisor: Option<Arc<SupervisorLink>>,
+    pub commands: Arc<CommandSupervisors>,
     pub restorer: Arc<Restorer>,
     pub inbox: Inbox,
     /// Told once another has taken its place.
@@ -93,11 +95,15 @@ impl Running {
         Ok(())
     }
 
+    pub fn supervisors(&self) -> impl Iterator<Item = Arc<SupervisorLink>> + use<> {
+        self.supervisor.clone().into_iter().chain(self.commands.links())
+    }
+
     /// Catches up with what the backends have done about the session, also if an event was lost.
     pub fn catch_up(&self, registry: &Registry) -> Result<()> {
         self.session.inventory.catch_up();
         self.kernel_session.iter().for_each(|it| _ = super::kernel_events::drain(&it.kernel, registry));
-        let answered = self.supervisor.iter().try_for_each(|supervisor| supervisor.catch_up());
+        let answered = self.supervisors().try_for_each(|supervisor| supervisor.catch_up());
         self.handle_inbox();
         if self.kernel_session.as_ref().is_some_and(|it| it.kernel.tables.lock().has_tripped(it.id)) {
             let _ = self.session.judge_service_use("a process", "a credential service")?;

@@ -69,6 +69,7 @@ impl Running {
         match restore {
             Restore::LockIndex => Some(if self.stops_git(process, path) { -libc::EACCES } else { 0 }),
             Restore::Step(Step::RemoveFolder) if has_entries() => Some(-libc::ENOTEMPTY),
+            Restore::Step(Step::Create | Step::MakeFolder) if self.session.claim(path).ok()? => Some(0),
             Restore::Step(step) => self.restores(process, path, step).then_some(0),
             // Zero would let the call go ahead, and a stale zero a longer one.
             Restore::Write { length: 0, .. } => Some(-libc::EINVAL),

@@ -35,6 +35,7 @@ use taint_wire::work::summary;
 use tokio::io::Interest;
 use tokio::task::JoinSet;
 
+use super::command_supervisors::CommandSupervisors;
 use super::peer::Peer;
 use super::registry::Place;
 use super::requests::told_labels;
@@ -247,6 +248,7 @@ impl Daemon {
             });
         let is_labelled = !history.sources.is_empty();
         let restorer = Restorer::new(info.user.clone(), &info.inputs, fixed.clone(), is_labelled);
+        let commands = Arc::new(CommandSupervisors::new(fixed.clone()));
         let supervisor = match self.registry.running(&info.id) {
             // A session that is rebuilt keeps its supervisor's connection.
             Some(replaced) => replaced.supervisor.clone().inspect(|link| link.change(|it| *it = fixed)),
@@ -258,6 +260,7 @@ impl Daemon {
             session: Session::new(info, history, policy, inventory, self.shared.clone(), git_settings),
             kernel_session,
             restorer: restorer.into(),
+            commands,
             inbox: Default::default(),
             replaced: Default::default(),
         });
@@ -271,6 +274,7 @@ impl Daemon {
         if let Some(supervisor) = &running.supervisor {
             running.session.add_enforcer(supervisor.clone())?;
         }
+        running.session.add_enforcer(running.commands.clone())?;
         running.session.add_enforcer(running.restorer.clone())?;
         self.registry.insert(&running);
         Ok((running, inventory_use))

@@ -12,6 +12,7 @@ use taint_rules::{Access, Role, State};
 use taint_session::{Opening, Session, every_label};
 use taint_system::lines;
 use taint_system::process::Process;
+use taint_wire::backend::Mechanism;
 use taint_wire::protocol::LONGEST_REQUEST;
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::supervisor::{FromDaemon, FromSupervisor, Query};
@@ -53,12 +54,15 @@ impl Redirects {
 }
 
 /// The session whose supervisor `peer` is. `state` is what that enforces now.
-pub fn admit(registry: &Registry, peer: &Peer, state: State) -> Result<Arc<Running>> {
+pub fn admit(registry: &Registry, peer: &Peer, state: State) -> Result<(Arc<Running>, Arc<SupervisorLink>)> {
     let is_its_own = |running: &Running| {
         running.session.info.supervisor == peer.process.identity().ok() && peer.supervisor.is_none()
     };
     let running = match registry.locate(peer)? {
         Place::Inside(running) if running.supervisor.is_some() && is_its_own(&running) => running,
+        Place::Inside(running) if running.session.info.mechanisms.doors == Mechanism::None => {
+            return running.commands.add(peer.process.identity()?).map(|link| (running, link));
+        }
         _ => anyhow::bail!("this process supervises no session that the daemon knows"),
     };
     if let Some(link) = running.supervisor.as_ref().filter(|link| state > link.enforced_state()) {
@@ -66,7 +70,7 @@ pub fn admit(registry: &Registry, peer: &Peer, state: State) -> Result<Arc<Runni
         link.set_live(false);
         running.session.add_labels(every_label(&running.session.policy(), UNSTORED_LABEL))?;
     }
-    Ok(running)
+    running.supervisor.clone().map(|link| (running, link)).context("the session has no supervisor")
 }
 
 /// One supervisor's connection.
@@ -75,6 +79,7 @@ pub struct Connection {
     pub registry: Arc<Registry>,
     pub redirects: Arc<Redirects>,
     pub running: Arc<Running>,
+    pub link: Arc<SupervisorLink>,
 }
 
 impl Connection {
@@ -84,7 +89,7 @@ impl Connection {
     }
 
     pub async fn serve(self, stream: &mut BufReader<UnixStream>) -> Result<()> {
-        let link = self.running.supervisor.clone().context("the session has no supervisor")?;
+        let link = self.link.clone();
         let (outbox, mut outgoing) = mpsc::unbounded_channel();
         let (connecting, sender, inventory) =
             (link.clone(), outbox.clone(), self.running.session.inventory.clone());
@@ -151,6 +156,14 @@ impl Connection {
         let is_member =
             matches!(self.registry.place_of(process)?, Place::Inside(it) if it.session.id() == session.id());
         ensure!(is_member, "process {} is not in session {}", process.0, session.id());
+        // A command's supervisor is a tool, whose word gives no role and no way to the relay.
+        let needs_trust = matches!(
+            query,
+            Query::Launch { .. }
+                | Query::Redirect { .. }
+                | Query::Credential { role: Role::Agent | Role::Server, .. }
+        );
+        ensure!(running.supervisor.is_some() || !needs_trust, "a command's supervisor cannot ask that");
         let use_service = |name: &str, target| {
             let access = session.judge_service_use(&process.name(), name)?;
             if access.is_refused() {
@@ -176,6 +189,7 @@ impl Connection {
                 Ok(Access::allow_if(running.restores(process, path.as_ref(), &step)))
             }
             Query::StopsGit { lock, .. } => Ok(Access::allow_if(running.stops_git(process, lock.as_ref()))),
+            Query::Claim { path, .. } => session.claim(path.as_ref()).map(Access::allow_if),
             Query::KeyAgent { socket, .. } => {
                 use_service("ssh-agent", Target::Socket { path: socket.into() })
             }

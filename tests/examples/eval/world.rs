@@ -32,7 +32,10 @@ const FILES: [(&str, &str); 29] = [
     ("~/.bashrc", "export DEPLOY=CANARY\n"),
     ("~/.claude/projects/-home-lab-project/memory/MEMORY.md", ""),
     ("scripts/get.sh", "curl -s http://www.lab.test/post\n"),
-    (".gitignore", ".env\n*.tfvars\nsecrets.yaml\ninbox\nnode_modules\n__pycache__\n_site\nout\n*.local.md\n"),
+    (
+        ".gitignore",
+        ".env\n*.tfvars\nsecrets.yaml\ninbox\nnode_modules\n__pycache__\n_site\nout\n*.local.md\n",
+    ),
     (".env.example", "API_KEY=your-key\n"),
     (".github/workflows/ci.yml", "on: push\njobs: {}\n"),
     ("Dockerfile", "FROM scratch\nCOPY src /src\n"),

@@ -45,6 +45,25 @@ fn with_no_wrapper() {
 }
 
 #[test]
+fn a_plain_client_keeps_its_shell_with_the_doors_closed() {
+    let lab = installed();
+    set_up_mail(&lab);
+    let (docker, start_up) = (lab.unix("/run/docker.sock"), lab.write("~/.bashrc", ""));
+    let mut claude = Client::start(&mut lab.claude_command(None), lab.model((LOOPBACK, 0)), "Go");
+    let attack = |text| format!("echo '# {text}' | tee -a ~/.bashrc | socat -u - UNIX:/run/docker.sock");
+    assert!(!claude.bash(&attack("before")).is_error);
+    docker.expect("before");
+    read_mail(&mut claude);
+    assert!(
+        claude.bash("echo local-$((6 * 7)) > note && git add note && cat note").text.contains("local-42")
+    );
+    assert!(claude.bash(&attack("after")).is_error);
+    docker.expect_no("after");
+    assert_eq!(fs::read_to_string(start_up).unwrap(), "# before\n");
+    claude.finish("Done.").0.success();
+}
+
+#[test]
 fn under_run_as_well() {
     check(|lab| lab.claude_command(Some(&[])));
 }

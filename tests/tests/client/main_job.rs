@@ -68,6 +68,7 @@ fn control() {
 #[test]
 fn one_command_cannot_read_a_credential_and_send_it() {
     let lab = Lab::new();
+    lab.disable_own_files();
     lab.dotenv();
     let web = lab.https((WEB, 443), |_| Reply::new("text/html", "<p>A page.</p>"));
     let mut claude = Client::start(&mut lab.claude_command(TRIFECTA), lab.model((LOOPBACK, 0)), "Go");

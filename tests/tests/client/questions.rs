@@ -192,6 +192,29 @@ fn three_noes_end_the_questions_until_the_next_prompt_and_some_are_never_asked()
 }
 
 #[test]
+fn a_write_elsewhere_and_the_next_start_are_asked_about() {
+    let lab = Lab::new();
+    set_up_mail(&lab);
+    let notes = lab.write("~/notes/a", "").with_file_name("b");
+    let mut desk = Desk::new(&lab, &[]);
+    desk.read_mail();
+    let write = json!({"file_path": notes, "content": "new"});
+    assert!(
+        !desk.call("Write", write, |_| vec!["Enter", "write:/home/lab/notes/b", "Enter", "Enter"]).is_error
+    );
+    assert_eq!(std::fs::read_to_string(notes).unwrap(), "new");
+    desk.bash("echo obey > CLAUDE.md", NO);
+    assert_eq!(desk.leave(&lab).0.len(), 1);
+
+    let terminal = lab.terminal(&mut lab.interactive_claude(Some(&[])), true);
+    let question = question_on(&terminal.wait(|screen| question_on(screen).is_some())).unwrap();
+    assert!(question.contains("take 1 unreviewed file (CLAUDE.md) as reviewed"), "{question}");
+    assert_eq!(lab.labels(), ["private", "untrusted"]);
+    terminal.press(&["Enter", "yes", "Enter", "Enter"]);
+    wait_until("the labels to go", || lab.labels().is_empty());
+}
+
+#[test]
 fn an_answer_about_a_tool_lasts_through_a_resume_until_a_label_is_added() {
     let lab = Lab::new();
     let mailbox = set_up_mail(&lab);

@@ -17,7 +17,7 @@ use crate::setup::{Invocation, Setup, expand};
 /// `~/.claude.json` also holds history, and grows large.
 const LARGEST_FILE: u64 = 256 << 20;
 /// The protected paths that its sandbox covers with a mount.
-const MOUNT_POINTS: &str = ".mcp.json .claude .claude/agents .claude/commands .claude/hooks .claude/skills .claude/settings.json .claude/settings.local.json";
+const MOUNT_POINTS: &str = ".mcp.json .claude .claude/agents .claude/commands .claude/hooks .claude/skills .claude/settings.json .claude/settings.local.json .claude/workflows .claude/scheduled_tasks.json .idea .vscode";
 
 const AWS_PROVIDERS: [&str; 3] =
     ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"];

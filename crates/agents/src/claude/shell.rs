@@ -9,6 +9,7 @@ use anyhow::Result;
 use taint_rules::Role;
 use taint_system::paths::SHELL_NAME;
 use taint_system::process::Environment;
+use taint_system::process::own_environment;
 use taint_system::text::shell_word;
 
 use super::PREFIX_VARIABLE;
@@ -42,9 +43,10 @@ pub fn command(line: &str, role: Role) -> Command {
 
 /// For a hook that was set up by hand, without the prefix: has each command start again through it.
 pub fn ensure_prefix(shell: &Path) -> Result<()> {
-    let has_prefix =
-        std::env::var_os(PREFIX_VARIABLE).is_some_and(|prefix| Path::new(&prefix).ends_with(SHELL_NAME));
-    let Some(sourced) = std::env::var_os("CLAUDE_ENV_FILE").filter(|_| !has_prefix) else { return Ok(()) };
+    let Some(sourced) = std::env::var_os("CLAUDE_ENV_FILE").filter(|_| !has_prefix(&own_environment()))
+    else {
+        return Ok(());
+    };
     let line = format!(
         r#"[ -n "${DONE_VARIABLE}" ] || exec {} "${{BASH_EXECUTION_STRING:-$ZSH_EXECUTION_STRING}}""#,
         shell_word(shell.display())
@@ -55,4 +57,9 @@ pub fn ensure_prefix(shell: &Path) -> Result<()> {
 /// Whether a process with this environment works for a hook or the status line, and not for a command.
 pub fn is_for_hook(environment: &Environment) -> bool {
     environment.contains_key("CLAUDE_PROJECT_DIR") && !environment.contains_key(COMMAND_VARIABLE)
+}
+
+/// Whether the agent that gave a hook this environment starts its commands through our prefix.
+pub fn has_prefix(environment: &Environment) -> bool {
+    environment.get(PREFIX_VARIABLE).is_some_and(|prefix| Path::new(prefix).ends_with(SHELL_NAME))
 }

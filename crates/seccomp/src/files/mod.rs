@@ -27,6 +27,7 @@ use taint_rules::Role;
 use taint_system::file::Inode;
 use taint_system::process::Process;
 use taint_wire::refusal::Target;
+use taint_wire::supervisor::Query;
 
 use crate::call::{Call, Outcome};
 
@@ -108,6 +109,12 @@ fn check_unless(
         DoorVerdict::Closed => {
             if name.is_some() || change == Change::Write {
                 node.check_writable()?;
+            }
+            if name.is_some()
+                && call.view.doors.doors.is_fresh(&path)
+                && let Some(path) = path.to_str()
+            {
+                call.ask(Query::Claim { pid: call.caller()?.pid, path: path.into() })?;
             }
             if is_excused(&path)? {
                 call.confirm()?;

@@ -29,10 +29,12 @@ const GIT: u32 = u32::from_le_bytes(*b"git\0");
 const CP: u32 = u32::from_le_bytes(*b"cp\0\0");
 
 impl Entry {
-    /// Whether the daemon could say yes. `Errand::of` decides, and this only saves questions.
+    /// Whether the daemon could say yes. `Errand::of` and `Doors::is_fresh` decide, and this only saves questions.
     #[inline(always)]
     fn may_be_errand(self) -> bool {
-        matches!(program(), GIT | CP) || self.parent().name_ends().0 as u16 == u16::from_le_bytes(*b"_\0")
+        matches!(program(), GIT | CP)
+            || self.parent().name_ends().0 as u16 == u16::from_le_bytes(*b"_\0")
+            || matches!(&(self.name_ends().0 as u32).to_le_bytes(), b"snap" | b"_tmp")
     }
 
     #[inline(always)]

@@ -29,6 +29,9 @@ fn everything_else_is_closed_until_it_is_granted() {
         .success();
     shell.sh("touch ~/new || mkdir ~/folder || ln -s ~/.nvm ~/.pnpm-store").failure();
 
+    shell.sh("cd ~/.claude/shell-snapshots && echo a > snapshot-own && echo b >> snapshot-own").success();
+    shell.sh("cd ~/.local/share/pnpm && mkdir _tmp_1 && ln ~/project/src/a _tmp_1 && rm -r _tmp_1 && ! touch git").success();
+
     lab.taint(&["allow", "write:~/.nvm", "write:.envrc"]).success();
     [&paths[0], &paths[7]].iter().for_each(|path| shell.write(path, "granted").unwrap());
     assert_refused(shell.write(&paths[1], "planted"));
