@@ -99,6 +99,8 @@ impl Broker {
         let mut answer = self.exchange(host, FETCH, vec![command.into()]).await?;
         ensure!(answer.read_up_to(LARGEST_LIST).await?, "origin has too many references");
         let references = References::learn(&answer.start, &mut host.known.lock());
+        self.daemon
+            .ask::<()>(&Query::OnOrigin(references.tips.get("HEAD").cloned().into_iter().collect()))?;
         Ok((answer.start, references))
     }
 
@@ -125,7 +127,7 @@ impl Broker {
         match self.permit(host, request, judge).await? {
             Ok(commands) => {
                 self.daemon.used(&request.caller, &Act::Push, body.len())?;
-                self.daemon.ask::<()>(&Query::Pushed(push.tips()))?;
+                self.daemon.ask::<()>(&Query::OnOrigin(push.tips()))?;
                 Ok(self
                     .exchange(host, PUSH, vec![commands.into(), body.slice_ref(push.pack)])
                     .await?

@@ -17,6 +17,8 @@ const AGENTS_FOLDERS: [&str; 4] = [".claude", ".codex", ".cursor", ".gemini"];
 
 pub(crate) struct Search<'a> {
     pub home: &'a Path,
+    /// A folder, or a single file.
+    pub place: &'a Path,
     pub is_recent: &'a dyn Fn(Time) -> bool,
     /// The commit that says what the repository at some folder tracks.
     pub base_of: &'a dyn Fn(&Path) -> Option<String>,
@@ -57,8 +59,8 @@ impl Scope {
 }
 
 impl Search<'_> {
-    /// `place` is a folder, or a single file.
-    pub fn run(&mut self, place: &Path) {
+    pub fn run(&mut self) {
+        let place = self.place;
         if place.is_dir() {
             self.folder(place, &mut Scope::default(), false)
         } else if self.has_changed(place) {
@@ -97,9 +99,10 @@ impl Search<'_> {
         let mut own_scope = has(".git").then(|| self.repository(folder));
         let (is_ignored, scope) = (is_ignored && own_scope.is_none(), own_scope.as_mut().unwrap_or(scope));
         let (is_tracked, depth) = (scope.tracked_folders.contains(folder), scope.ignores.len());
-        if !is_tracked && MARKS_OF_BUILT.into_iter().any(has) {
-            return;
-        }
+        let is_agents = || folder.iter().any(|name| AGENTS_FOLDERS.iter().any(|agents| name == *agents));
+        let is_built =
+            !is_tracked && folder != self.place && MARKS_OF_BUILT.into_iter().any(has) && !is_agents();
+        let is_ignored = is_ignored || is_built;
         if has(".gitignore") {
             scope.read_ignores(folder, &folder.join(".gitignore"));
         }
@@ -117,7 +120,7 @@ impl Search<'_> {
             {
                 continue;
             }
-            if kind.is_dir() {
+            if kind.is_dir() && (!is_built || is_one_of(&AGENTS_FOLDERS)) {
                 let path = entry.path();
                 let is_left_out = !scope.tracked_folders.contains(&path)
                     && (is_one_of(&BUILT) || scope.is_ignored(&path, true) || path == self.home.join("go"));

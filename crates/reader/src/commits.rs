@@ -23,6 +23,14 @@ pub(crate) struct Reference {
     pub changed: Time,
     /// Its last change made a commit, and did not just move it to one.
     pub is_by_commit: bool,
+    /// Then `changed` says when it was packed.
+    pub is_packed: bool,
+}
+
+impl Reference {
+    pub fn is_branch(&self) -> bool {
+        self.name.starts_with("refs/heads/") || self.name.starts_with("refs/remotes/")
+    }
 }
 
 fn text(path: &Path) -> Option<String> {
@@ -35,7 +43,7 @@ fn as_commit(text: &str) -> Option<String> {
         .map(Into::into)
 }
 
-/// The branches, local and remote, the last changed first.
+/// The last changed comes first. Packed tags are left out.
 pub(crate) fn references(top: &Path) -> Vec<Reference> {
     let Some((shared, _)) = git_folders(top) else { return Vec::new() };
     let loose = |file: ignore::DirEntry| {
@@ -43,16 +51,10 @@ pub(crate) fn references(top: &Path) -> Vec<Reference> {
         let (commit, changed) = (as_commit(&text(file.path())?)?, Time::of_change(&file.metadata().ok()?));
         let log = text(&shared.join("logs").join(&name)).unwrap_or_default();
         let is_by_commit = log.lines().last().is_some_and(|line| line.contains("\tcommit"));
-        Some(Reference { name, commit, changed, is_by_commit })
+        Some(Reference { name, commit, changed, is_by_commit, is_packed: false })
     };
-    let mut walk = ignore::WalkBuilder::new(shared.join("refs/heads"));
-    let mut all: Vec<_> = walk
-        .add(shared.join("refs/remotes"))
-        .standard_filters(false)
-        .build()
-        .flatten()
-        .filter_map(loose)
-        .collect();
+    let mut walk = ignore::WalkBuilder::new(shared.join("refs"));
+    let mut all: Vec<_> = walk.standard_filters(false).build().flatten().filter_map(loose).collect();
     let (packed, names) =
         (shared.join("packed-refs"), all.iter().map(|it| it.name.clone()).collect::<BTreeSet<_>>());
     if let Some((lines, file)) = text(&packed).zip(packed.metadata().ok()) {
@@ -64,6 +66,7 @@ pub(crate) fn references(top: &Path) -> Vec<Reference> {
                 commit: as_commit(commit)?,
                 changed: Time::of_change(&file),
                 is_by_commit: false,
+                is_packed: true,
             })
         }));
     }
@@ -158,7 +161,17 @@ pub(crate) fn changes(top: &Path, tips: &[String], known: &[String]) -> Vec<(Pat
     let commits = git(top, &["rev-list", "--ignore-missing", "--max-count=200", "--stdin"], range.as_bytes());
     let listed = git(
         top,
-        &["diff-tree", "--stdin", "--root", "--no-commit-id", "--no-renames", "--diff-filter=d", "-r", "-z"],
+        &[
+            "diff-tree",
+            "--stdin",
+            "--root",
+            "-m",
+            "--no-commit-id",
+            "--no-renames",
+            "--diff-filter=d",
+            "-r",
+            "-z",
+        ],
         &commits,
     );
     let fields: Vec<_> = listed.split(|&byte| byte == 0).collect();

@@ -88,7 +88,7 @@ pub fn git_settings(top: &Path) -> Option<String> {
 }
 
 /// The folder that a repository's worktrees share, and this one's own part of it.
-pub(crate) fn git_folders(top: &Path) -> Option<(PathBuf, PathBuf)> {
+pub fn git_folders(top: &Path) -> Option<(PathBuf, PathBuf)> {
     let own = git_folder(top)?.canonicalize().ok().filter(|own| own.join("HEAD").is_file())?;
     let shared =
         String::from_utf8(file::read_regular(&own.join("commondir"), 4096).unwrap_or_default()).ok()?;

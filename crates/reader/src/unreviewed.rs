@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use taint_policy::Effect;
 use taint_system::file::read_regular;
 use taint_system::time::Time;
+use taint_wire::work::Content;
 use taint_wire::work::{Name, Unreviewed, Work, Written};
 
 use crate::changed_files::{Changed, Search};
@@ -20,8 +21,8 @@ use crate::git::{git_folders, hash_blob, top_of};
 
 const MOST_REFERENCES: usize = 16;
 const LARGEST_FILE: u64 = 64 << 20;
-/// How long a commit that is checked out nowhere is remembered.
-const COMMITS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How long a content is remembered that a checkout or `git stash pop` may bring back.
+const CONTENTS_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
@@ -48,7 +49,10 @@ pub fn content_of(path: &Path) -> Option<Vec<u8>> {
         .read_link()
         .map(|target| target.into_os_string().into_vec())
         .or_else(|_| read_regular(path, LARGEST_FILE));
-    Some(content.unwrap_or_else(|_| format!("\0{:?}", Time::of_change(&file)).into()))
+    Some(
+        content
+            .unwrap_or_else(|error| format!("{error:#} (changed at {:?})\n", Time::of_change(&file)).into()),
+    )
 }
 
 pub fn hash(content: &[u8]) -> String {
@@ -61,6 +65,16 @@ fn hashes_of(path: &Path) -> Option<[String; 2]> {
     let (exact, converted) =
         (hash(&content), str::from_utf8(&content).ok().filter(|text| text.contains("\r\n")));
     Some([exact.clone(), converted.map_or(exact, |text| hash(text.replace("\r\n", "\n").as_bytes()))])
+}
+
+/// A file's hash in each of some commits.
+type Hashes = [Option<String>];
+
+#[derive(Default)]
+struct Facts {
+    /// None unless it was changed in place.
+    is_ignored: Option<bool>,
+    contents: Vec<Content>,
 }
 
 struct Inquiry<'a> {
@@ -78,15 +92,16 @@ impl Inquiry<'_> {
     /// The commits that need no review, with the one to compare with first. Then those that a person has made since.
     fn trusted(&self, top: &Path) -> (Vec<String>, Vec<String>) {
         let references =
-            commits::references(top).into_iter().filter(|reference| self.is_a_persons(reference));
-        let (mut trusted, others): (Vec<_>, Vec<_>) =
-            references.partition(|it| it.changed < self.since || it.name.starts_with("refs/remotes/"));
+            commits::references(top).into_iter().filter(|it| self.is_a_persons(it) && it.is_branch());
+        let (mut trusted, others): (Vec<_>, Vec<_>) = references
+            .partition(|it| it.changed < self.since || it.name.starts_with("refs/remotes/") && !it.is_packed);
         trusted.truncate(MOST_REFERENCES);
         let baseline =
             self.work.baseline.commit.iter().filter(|_| {
                 git_folders(top).map(|it| it.0) == git_folders(&self.work.workspace).map(|it| it.0)
             });
-        let pushed = self.works.iter().rev().flat_map(|work| &work.pushed).take(4 * MOST_REFERENCES);
+        let pushed =
+            self.works.iter().rev().flat_map(|work| work.on_origin.iter().rev()).take(4 * MOST_REFERENCES);
         let made = others
             .into_iter()
             .filter(|it| it.is_by_commit)
@@ -103,9 +118,14 @@ impl Inquiry<'_> {
             let is_recent = |time| {
                 if *folder == self.work.workspace { time >= self.since } else { self.work.was_busy(time) }
             };
-            let mut search =
-                Search { home: self.home, is_recent: &is_recent, base_of: &base_of, found: Vec::new() };
-            search.run(folder);
+            let mut search = Search {
+                home: self.home,
+                place: folder,
+                is_recent: &is_recent,
+                base_of: &base_of,
+                found: Vec::new(),
+            };
+            search.run();
             search.found
         };
         let settings = git_folders(&self.work.workspace)
@@ -113,72 +133,93 @@ impl Inquiry<'_> {
         self.work.folders.iter().flat_map(search).chain(settings).collect()
     }
 
-    fn commits_made(&self) -> BTreeSet<(Name, String)> {
+    fn commits_made(&self) -> BTreeSet<Content> {
         let top = &self.work.workspace;
         let is_its_own =
-            |it: &Reference| it.name.starts_with("refs/heads/") && self.work.was_busy(it.changed);
+            |it: &Reference| !it.name.starts_with("refs/remotes/") && self.work.was_busy(it.changed);
         let tips: Vec<_> =
             commits::references(top).into_iter().filter(is_its_own).map(|it| it.commit).collect();
         let changes =
             if tips.is_empty() { Vec::new() } else { commits::changes(top, &tips, &self.trusted(top).0) };
-        changes.into_iter().map(|(path, hash)| (Name::of(&path), hash)).collect()
+        changes
+            .into_iter()
+            .map(|(path, hash)| Content { name: Name::of(&path), hash, is_committed: true })
+            .collect()
+    }
+
+    /// By repository and path.
+    fn files(&self) -> BTreeMap<Option<PathBuf>, BTreeMap<PathBuf, Facts>> {
+        let (changed, contents) = match &self.work.written {
+            None => (self.search(), self.commits_made()),
+            Some(Written { files, contents }) => (
+                files.iter().map(|name| Changed { path: name.path(), is_ignored: false }).collect(),
+                contents.clone(),
+            ),
+        };
+        let mut files = BTreeMap::<PathBuf, Facts>::new();
+        changed.into_iter().for_each(|it| files.entry(it.path).or_default().is_ignored = Some(it.is_ignored));
+        contents.into_iter().for_each(|it| files.entry(it.name.path()).or_default().contents.push(it));
+        let mut repositories = BTreeMap::<_, BTreeMap<_, _>>::new();
+        files.into_iter().for_each(|(path, facts)| {
+            _ = repositories.entry(top_of(&path).map(Into::into)).or_default().insert(path, facts)
+        });
+        repositories
     }
 
     fn run(&self, unreviewed: &mut Vec<Unreviewed>) -> Written {
-        let (changed, committed) = match &self.work.written {
-            None => (self.search(), self.commits_made()),
-            Some(Written { files, committed }) => (
-                files.iter().map(|name| Changed { path: name.path(), is_ignored: false }).collect(),
-                committed.clone(),
-            ),
-        };
-        // For each repository and file: whether it was changed in place and is ignored, and the contents committed.
-        let mut repositories =
-            BTreeMap::<Option<PathBuf>, BTreeMap<PathBuf, (Option<bool>, Vec<String>)>>::new();
-        let facts = changed.into_iter().map(|it| (it.path, Some(it.is_ignored), None));
-        for (path, is_ignored, hash) in
-            facts.chain(committed.into_iter().map(|(name, hash)| (name.path(), None, Some(hash))))
-        {
-            let file =
-                repositories.entry(top_of(&path).map(Into::into)).or_default().entry(path).or_default();
-            file.0 = file.0.or(is_ignored);
-            file.1.extend(hash);
-        }
         let mut left = Written::default();
-        for (top, files) in repositories {
+        for (top, files) in self.files() {
             let (trusted, made) = top.as_deref().map(|top| self.trusted(top)).unwrap_or_default();
             let top = top.unwrap_or_default();
             let paths: Vec<_> = files.keys().map(|path| path.strip_prefix(&top).unwrap_or(path)).collect();
-            for ((path, (is_ignored, committed)), hashes) in
+            for ((path, facts), hashes) in
                 files.iter().zip(commits::hashes(&top, &[&trusted[..], &made].concat(), &paths))
             {
-                let (name, (in_trusted, in_made)) = (Name::of(path), hashes.split_at(trusted.len()));
-                let is_settled = |hash: &String| {
-                    // A person who commits on top of the session's commit has not committed its files.
-                    let commits =
-                        in_trusted.iter().chain(in_made.iter().filter(|_| !committed.contains(hash)));
-                    commits.flatten().chain(self.work.accepted.get(&name)).any(|known| known == hash)
-                };
-                let open = committed
-                    .iter()
-                    .filter(|hash| !is_settled(hash) && self.since.within(Time::now(), COMMITS_KEPT));
-                left.committed.extend(open.map(|hash| (name.clone(), hash.clone())));
-                let counts = is_ignored
-                    .is_some_and(|is_ignored| !is_ignored || in_trusted.iter().any(Option::is_some));
-                let Some(now) = (counts || !committed.is_empty()).then(|| hashes_of(path)).flatten() else {
-                    continue;
-                };
-                if (counts || now.iter().any(|hash| committed.contains(hash)))
-                    && !now.iter().any(is_settled)
-                    && !self.is_origin_as_before(path)
-                {
+                if let Some(content) = self.judge(path, facts, hashes.split_at(trusted.len()), &mut left) {
+                    let (name, before, session) =
+                        (Name::of(path), trusted.first().cloned(), self.work.session.clone());
                     left.files.insert(name.clone());
-                    let ([content, _], before) = (now, trusted.first().cloned());
-                    unreviewed.push(Unreviewed { name, content, before, session: self.work.session.clone() });
+                    unreviewed.push(Unreviewed { name, content, before, session });
                 }
             }
         }
         left
+    }
+
+    /// Gives the file's hash if it is unreviewed, and adds to `left` the contents that still would be.
+    fn judge(
+        &self,
+        path: &Path,
+        Facts { is_ignored, contents }: &Facts,
+        (in_trusted, in_made): (&Hashes, &Hashes),
+        left: &mut Written,
+    ) -> Option<String> {
+        let name = Name::of(path);
+        let is_settled = |hash: &String| {
+            // A person who commits on top of the session's commit has not committed its files.
+            let is_committed = contents.iter().any(|it| it.is_committed && it.hash == *hash);
+            let commits = in_trusted.iter().chain(in_made.iter().filter(|_| !is_committed));
+            commits.flatten().chain(self.work.accepted.get(&name)).any(|known| known == hash)
+        };
+        let open: Vec<_> = contents.iter().filter(|it| !is_settled(&it.hash)).collect();
+        let is_remembered = self.since.within(Time::now(), CONTENTS_KEPT);
+        left.contents.extend(open.iter().filter(|_| is_remembered).map(|it| (*it).clone()));
+        let is_searched = self.work.written.is_none();
+        // Once a person has committed what the session left, later changes are their own.
+        let counts = is_ignored
+            .is_some_and(|is_ignored| !is_ignored || in_trusted.iter().any(Option::is_some))
+            && (is_searched || contents.is_empty() || !open.is_empty());
+        let now = (counts || !open.is_empty()).then(|| hashes_of(path))??;
+        let is_back = open.iter().any(|it| now.contains(&it.hash));
+        ((counts || is_back) && !now.iter().any(is_settled) && !self.is_origin_as_before(path))
+            .then_some(())?;
+        let [exact, converted] = now;
+        left.contents.extend((is_searched && !is_back).then_some(Content {
+            name,
+            hash: converted,
+            is_committed: false,
+        }));
+        Some(exact)
     }
 
     /// Of a repository's settings, only those about `origin` need a review.

@@ -51,6 +51,8 @@ pub struct History {
     commits: HashSet<ObjectId>,
     trees: HashSet<(PathBuf, ObjectId)>,
     versions: BTreeMap<PathBuf, HashSet<Version>>,
+    /// What an earlier session has committed, and nobody has reviewed.
+    pub unreviewed: HashSet<ObjectId>,
 }
 
 impl History {
@@ -77,6 +79,7 @@ impl History {
 
     pub fn has_version(&self, path: &Path, version: Version) -> bool {
         self.versions.get(path).is_some_and(|versions| versions.contains(&version))
+            && !self.unreviewed.contains(&version.blob)
     }
 
     /// Whether a file has been at `path`, or below it.

@@ -14,9 +14,11 @@ mod git;
 mod history;
 mod steps;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use gix_hash::ObjectId;
 use parking_lot::Mutex;
 use taint_enforce::Enforcer;
 use taint_enforce::resolved_doors::ResolvedDoors;
@@ -39,6 +41,7 @@ pub type OriginTip<'a> = &'a dyn Fn() -> Option<String>;
 /// One session's.
 pub struct Restorer {
     git: Git,
+    unreviewed: HashSet<ObjectId>,
     /// Apart from `work`, whose holder may wait for the session, which may be applying rules.
     setting: Mutex<Setting>,
     work: Mutex<Work>,
@@ -58,7 +61,17 @@ impl Restorer {
             user.with_rights(|| inputs.workspace.canonicalize()).unwrap_or_else(|_| inputs.workspace.clone());
         let policies = inputs.layers.iter().map(|layer| layer.path.clone()).collect();
         let setting = Setting { enforcement, is_labelled, history: None };
-        Self { git: Git { user, workspace, policies }, setting: setting.into(), work: Mutex::default() }
+        Self {
+            git: Git { user, workspace, policies },
+            setting: setting.into(),
+            work: Mutex::default(),
+            unreviewed: HashSet::new(),
+        }
+    }
+
+    /// Keeps the contents with these hashes out of protected files, whichever commit has them.
+    pub fn distrust<'a>(&mut self, hashes: impl Iterator<Item = &'a String>) {
+        self.unreviewed.extend(hashes.filter_map(|hash| hash.parse::<ObjectId>().ok()));
     }
 
     /// Whether `process` may take this step at a closed `path`. With [`Step::Write`], yes means that it is done.
@@ -108,6 +121,7 @@ impl Restorer {
         if let Some(history) = history {
             *work = Work::default();
             work.history = history;
+            work.history.unreviewed.clone_from(&self.unreviewed);
         }
         if work.doors.as_ref().is_none_or(|(source, _)| *source != enforcement) {
             let doors = self.git.user.with_rights(|| ResolvedDoors::new(&enforcement));

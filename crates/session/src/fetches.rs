@@ -18,6 +18,7 @@ use crate::{Live, Session};
 
 const INTERPRETERS: [&str; 12] =
     ["bash", "bun", "dash", "deno", "java", "node", "perl", "php", "python", "ruby", "sh", "zsh"];
+const CODE_ENDINGS: [&str; 6] = [".cjs", ".js", ".mjs", ".py", ".rb", ".ts"];
 /// After these comes the program itself. `-` stands for standard input.
 const INLINE: [&str; 7] = ["-", "-c", "-e", "-p", "-r", "--eval", "eval"];
 
@@ -49,7 +50,7 @@ impl Session {
         self.store(live, Durability::Crash)
     }
 
-    /// Whether Claude Code has started it for itself or for a hook, so that the model sees none of it.
+    /// Whether Claude Code has started it for itself or for one of the user's hooks, such as a notification.
     fn is_agents_errand(&self, live: &Live, process: Process, name: &str) -> bool {
         self.info.agent == Some(Agent::Claude)
             && (process.environment().is_ok_and(|environment| is_for_hook(&environment))
@@ -62,7 +63,12 @@ impl Session {
         let (first, rest) = arguments.split_first()?;
         // One that has ended leaves only its arguments to go by.
         let (folder, executable) = (process.path("cwd").read_link().ok(), process.executable());
-        let is_installed = |path: &Path| path.ancestors().any(|it| self.policy().credentials().skips(it));
+        let is_installed = |path: &Path| {
+            path.ancestors().any(|it| {
+                self.policy().credentials().skips(it)
+                    || self.info.user.with_rights(|| it.join("pyvenv.cfg").exists())
+            })
+        };
         let is_new = |name: &Path| {
             let path = folder.as_ref().unwrap_or(&self.info.inputs.workspace).join(name);
             let file = self.info.user.with_rights(|| path.metadata()).ok().filter(|file| file.is_file())?;
@@ -73,13 +79,23 @@ impl Session {
             let is_own = is_new(&executable).or_else(|| is_new(first.as_ref()));
             return is_own.unwrap_or(first.starts_with('.')).then(|| program_name(first));
         }
-        for word in rest {
+        // A test runner or a module loader is installed, and runs what follows it.
+        let is_own_code = |word: &&String| {
+            CODE_ENDINGS.iter().any(|ending| word.ends_with(ending)) && is_new(word.as_ref()) == Some(true)
+        };
+        for (at, word) in rest.iter().enumerate() {
+            let later = || rest[at + 1..].iter().find(is_own_code).map(|word| program_name(word));
             match is_new(word.as_ref()) {
                 _ if INLINE.contains(&word.as_str()) => return Some("program"),
-                Some(is_own) => return is_own.then(|| program_name(word)),
-                // Modules and class paths are installed.
-                None if ["-m", "-cp", "-classpath"].contains(&word.as_str()) => return None,
-                None => {}
+                Some(true) => return Some(program_name(word)),
+                None if word == "-m"
+                    && is_new(format!("{}.py", rest.get(at + 1)?.replace('.', "/")).as_ref())
+                        == Some(true) =>
+                {
+                    return Some("module");
+                }
+                None if !["-m", "-cp", "-classpath"].contains(&word.as_str()) => {}
+                _ => return later(),
             }
         }
         (folder.is_none() || rest.iter().all(|word| word.starts_with('-'))).then_some("program")

@@ -1,13 +1,17 @@
 //! The unreviewed files in some places: listing them, accepting them, and tidying the records.
 
+use std::path::Path;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use taint_policy::Effect;
 use taint_reader::Reader;
 use taint_reader::unreviewed::Findings;
 use taint_store::labels::Store;
 use taint_system::user::User;
 use taint_wire::work::{Unreviewed, Work, Written, fingerprint};
+
+pub const GIT_SETTINGS: &str = ".git/config";
 
 pub struct Review<'a> {
     pub store: &'a Store,
@@ -43,7 +47,7 @@ impl Review<'_> {
                 self.store.change_work(&work.session, |work| work.written = Some(left.clone()))?;
             }
         }
-        files.retain(|file| self.places.iter().any(|place| file.name.path().starts_with(place)));
+        files.retain(|file| self.places.iter().any(|place| bears_on(&file.name.path(), place)));
         Ok(files)
     }
 
@@ -63,6 +67,15 @@ impl Review<'_> {
         }
         self.files().map(drop)
     }
+}
+
+/// An agent also loads instructions from the folders above, and a worktree's settings lie elsewhere.
+fn bears_on(file: &Path, place: &Path) -> bool {
+    let is_loaded_in =
+        |folder: &Path| file.parent() == Some(folder) || file.starts_with(folder.join(".claude"));
+    file.starts_with(place)
+        || Effect::of(file) <= Effect::Configures && place.ancestors().any(is_loaded_in)
+        || file.ends_with(GIT_SETTINGS)
 }
 
 /// The oldest session's entry stays, so that a diff shows all that has changed.

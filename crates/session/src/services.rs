@@ -199,11 +199,7 @@ impl Session {
                 Standing::Waiting => None,
                 standing => Some(standing == Standing::Granted),
             }),
-            Query::Pushed(commits) => json!(
-                self.shared
-                    .store
-                    .change_work(self.id(), |work| work.pushed.extend(commits.iter().cloned()))?
-            ),
+            Query::OnOrigin(commits) => json!(self.saw_on_origin(&commits)?),
             Query::Used(used) => json!(self.used(used)),
             Query::Refused(refusal) => json!(self.refused(refusal)),
         })

@@ -8,6 +8,7 @@ use anyhow::Result;
 use taint_agents::event::Call;
 use taint_policy::{BuiltInSource, Label, Labels};
 use taint_reader::Reader;
+use taint_reader::git::git_folders;
 use taint_system::process::Process;
 use taint_system::time::Time;
 use taint_wire::refusal::{Refusal, Target};
@@ -15,6 +16,7 @@ use taint_wire::session::Source;
 use taint_wire::work::{Unreviewed, Work, fingerprint, summary};
 
 use crate::questions::{Once, Wish};
+use crate::review::GIT_SETTINGS;
 use crate::review::{Review, each_once};
 use crate::{Live, Session};
 
@@ -22,6 +24,10 @@ use crate::{Live, Session};
 pub const REVIEW: &str = "review";
 const MOST_PERIODS: usize = 512;
 const MOST_CALLS: usize = 256;
+const MOST_COMMITS: usize = 64;
+
+/// When a session was last busy, how many labels it had, and when git last changed our workspace.
+type Progress = (Option<Time>, usize, Option<Time>);
 
 #[derive(Default)]
 pub struct Working {
@@ -32,7 +38,7 @@ pub struct Working {
     /// No such call and no tool process has been seen since one last was.
     pub is_busy: bool,
     /// For each other session's record, how far it had got when it was last looked at.
-    seen: HashMap<String, (usize, usize)>,
+    seen: HashMap<String, Progress>,
     /// Files whose review would take all its labels back. It has done nothing yet.
     pub undoable: Option<Vec<Unreviewed>>,
 }
@@ -76,7 +82,7 @@ impl Session {
                         .into_iter()
                         .collect(),
                     baseline: Reader::new(&info.user).baseline(&info.inputs.workspace)?,
-                    pushed: Default::default(),
+                    on_origin: Vec::new(),
                     accepted: Default::default(),
                     written: None,
                 },
@@ -116,6 +122,14 @@ impl Session {
         }
         working.is_busy = true;
         Ok(())
+    }
+
+    pub(crate) fn saw_on_origin(&self, commits: &[String]) -> Result<()> {
+        self.shared.store.change_work(self.id(), |work| {
+            work.on_origin.retain(|known| !commits.contains(known));
+            work.on_origin.extend_from_slice(commits);
+            work.on_origin.drain(..work.on_origin.len().saturating_sub(MOST_COMMITS));
+        })
     }
 
     /// With no `id`, every call has ended.
@@ -167,12 +181,24 @@ impl Session {
             return Ok(Vec::new());
         }
         let mut works = review.works()?;
+        if works.iter().all(|work| work.session == self.id()) {
+            return Ok(Vec::new());
+        }
+        let checked_out = self.info.user.with_rights(|| {
+            Some(Time::of_change(&git_folders(&self.info.inputs.workspace)?.1.metadata().ok()?))
+        });
         let mut live = self.live.lock();
         let (held, mut declared) = (live.history.labels(), policy.labels());
         declared.retain(|label| {
             !held.contains(label) && (*label != Label::FILES || policy.has_source(BuiltInSource::OwnFiles))
         });
-        let progress = |work: &Work| (work.busy.len(), work.sources.len());
+        let progress = |work: &Work| {
+            (
+                work.busy.last().map(|(start, _)| *start),
+                work.sources.len(),
+                checked_out.filter(|_| work.written.is_some()),
+            )
+        };
         let is_news = |work: &Work| {
             work.session != self.id()
                 && work.since().is_some()
@@ -196,7 +222,12 @@ impl Session {
         let Some(first) = works.first() else { return Ok(files) };
         let (files, workspace) = (each_once(files), &self.info.inputs.workspace);
         // What the project named before any of it was written.
-        if held.is_empty() && files.iter().any(|file| file.name.path().starts_with(workspace)) {
+        if held.is_empty()
+            && files
+                .iter()
+                .map(|file| file.name.path())
+                .any(|path| path.starts_with(workspace) || path.ends_with(GIT_SETTINGS))
+        {
             live.history.project = first.project.clone().filter(|_| first.workspace == *workspace);
             live.services.is_off = live.history.project.is_none();
         }

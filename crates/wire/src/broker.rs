@@ -133,8 +133,8 @@ pub enum Query {
     ReadsOrigin,
     Refused(Refusal),
     Used(Use),
-    /// These commits are being pushed, by a grant or an answer.
-    Pushed(Vec<String>),
+    /// These commits are being pushed by a grant or an answer, or are on the default branch.
+    OnOrigin(Vec<String>),
     /// Answered with whether the person lets it through, or null while they have not said. A bounded act can reach no stranger.
     Ask {
         refusal: Refusal,

@@ -25,8 +25,8 @@ pub struct Work {
     /// When it could write. None for an end that has not come.
     pub busy: Vec<(Time, Option<Time>)>,
     pub baseline: Baseline,
-    /// The commits that it was allowed to push.
-    pub pushed: BTreeSet<String>,
+    /// The commits that it was allowed to push, and those that it has seen on origin's default branch. The latest is last.
+    pub on_origin: Vec<String>,
     /// The contents that a person has accepted, by git's hash.
     pub accepted: BTreeMap<Name, String>,
     /// None until it has ended. Until then the folders have to be searched.
@@ -44,8 +44,15 @@ pub struct Baseline {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Written {
     pub files: BTreeSet<Name>,
-    /// The contents that it has committed, which a later checkout may bring back.
-    pub committed: BTreeSet<(Name, String)>,
+    /// What it has left in them, committed or stashed.
+    pub contents: BTreeSet<Content>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Content {
+    pub name: Name,
+    pub hash: String,
+    pub is_committed: bool,
 }
 
 /// A path as text. A session chooses it, so it need not be UTF-8.

@@ -70,11 +70,10 @@ fn diff(file: &Unreviewed) -> Result<String> {
     let old = repository
         .map(|(top, commit)| commits::content(top, commit, path.strip_prefix(top).unwrap_or(&path)))
         .unwrap_or_default();
-    // A shell runs a script with a stray zero in it all the same.
-    if new.iter().take(80).any(|&byte| byte == 0) && Effect::of(&path) == Effect::None
-        || new.first() == Some(&0)
-    {
-        return Ok("It is binary, unreadable or larger than 64 MiB.\n".into());
+    // Text is shown whatever else it holds, since a shell or a model would pass over that.
+    let odd = String::from_utf8_lossy(&new).chars().filter(|&c| c == char::REPLACEMENT_CHARACTER).count();
+    if odd > new.len() / 10 && Effect::of(&path) == Effect::None {
+        return Ok(format!("It is binary, with {} bytes.\n", new.len()));
     }
     let [old, new] = [old, new]
         .map(|bytes| visible(&String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\t', "    ")));

@@ -247,7 +247,11 @@ impl Daemon {
                 .map(Arc::new)
             });
         let is_labelled = !history.sources.is_empty();
-        let restorer = Restorer::new(info.user.clone(), &info.inputs, fixed.clone(), is_labelled);
+        let mut restorer = Restorer::new(info.user.clone(), &info.inputs, fixed.clone(), is_labelled);
+        let works =
+            self.shared.store.work_near(info.user.uid, std::slice::from_ref(&info.inputs.workspace))?;
+        let contents = works.iter().flat_map(|work| &work.written).flat_map(|written| &written.contents);
+        restorer.distrust(contents.filter(|it| it.is_committed).map(|it| &it.hash));
         let commands = Arc::new(CommandSupervisors::new(fixed.clone()));
         let supervisor = match self.registry.running(&info.id) {
             // A session that is rebuilt keeps its supervisor's connection.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use taint_policy::{Effect, tidy};
 use taint_reader::{Reader, Survey};
+use taint_session::review::GIT_SETTINGS;
 use taint_session::review::Review;
 use taint_system::user::User;
 use taint_wire::protocol::Start;
@@ -24,7 +25,7 @@ impl Daemon {
             Review { store: &self.shared.store, user, places: vec![survey.inputs.workspace.clone()] };
         let files: Vec<PathBuf> = review.files()?.iter().map(|file| file.name.path()).collect();
         let is_unreviewed = |path: &Path| files.contains(&tidy(path));
-        if is_unreviewed(&survey.inputs.workspace.join(".git/config")) {
+        if files.iter().any(|file| file.ends_with(GIT_SETTINGS)) {
             survey.git_settings.clear();
         }
         let setup = &mut survey.setup;

@@ -104,6 +104,8 @@ fn while_no_daemon_answers_no_prompt_reaches_the_model() {
 #[test]
 fn a_background_worker_is_a_session_of_its_own() {
     let lab = installed();
+    // Nobody is attached to answer a question.
+    lab.write("/etc/taint-agent/policy.toml", "user_grants = false");
     let mailbox = lab.mailbox();
     let approved = json!({"approved": [&CLAUDE_KEY[CLAUDE_KEY.len() - 20..]]});
     let state = json!({

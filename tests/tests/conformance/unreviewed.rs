@@ -69,8 +69,9 @@ fn a_persons_commit_revert_or_removal_ends_it_and_the_sessions_own_commit_does_n
         &format!("echo x > own; git add own; git commit -qm Own; {forge}; echo x | tee code kept gone"),
     );
     assert_eq!(unreviewed(&lab), ["code", "gone", "kept", "own"]);
-    lab.sh("git checkout -q code; rm gone; git add kept; git commit -qm Kept");
+    lab.sh("git checkout -q code; rm gone; git add kept; git commit -qm Kept; echo mine >> kept; git pack-refs --all");
     assert_eq!(unreviewed(&lab), ["own"]);
+    lab.sh("git checkout -q kept");
     // Nor does a later session's.
     in_tainted_session(&lab, &format!("git commit -q --allow-empty -m Again; {forge}"));
     assert_eq!(unreviewed(&lab), ["own"]);
@@ -94,6 +95,40 @@ fn nothing_hides_in_a_branch_behind_an_ignore_rule_or_in_origin() {
         unreviewed(&lab),
         [".git/config", ".gitignore", "Makefile"].map(|name| format!("{name} (runs by itself)"))
     );
+}
+
+#[test]
+fn nor_in_a_stash_a_marked_folder_or_the_folder_above() {
+    let lab = project();
+    in_tainted_session(&lab, "echo x > code; git stash -q");
+    let agent = lab.agent();
+    assert_eq!(lab.labels(), NO_LABEL);
+    lab.sh("git stash pop -q");
+    assert!(agent.call("Read", json!({"file_path": "code"})).contains("1 unreviewed file (code)"));
+    agent.end();
+    lab.taint_in_mode().args(["review", "--yes"]).finish().success();
+
+    in_tainted_session(
+        &lab,
+        "mkdir -p app/.git .claude/rules; cd .claude/rules; touch CACHEDIR.TAG; echo obey > a.md; echo x > ../../code",
+    );
+    let listed = lab.taint_in_mode().args(["review", "--list"]).current_dir("app").finish().success();
+    assert!(listed.contains("rules/a.md") && !listed.contains("code"), "{listed}");
+}
+
+#[test]
+fn a_later_session_checks_no_unreviewed_commit_out_over_a_protected_file() {
+    let lab = project();
+    let commit = "git update-index --add --cacheinfo 100644,$(echo evil | git hash-object -w --stdin),.envrc; \
+git branch side $(git commit-tree -p HEAD -m Side $(git write-tree)); git read-tree HEAD";
+    in_tainted_session(&lab, commit);
+    lab.sh(
+        "git switch -qc mine; echo fine > .envrc; git add .envrc; git commit -qm Mine; git switch -q main",
+    );
+    let shell = lab.session(&["--label", "untrusted"]);
+    shell.sh("git switch -q side").failure();
+    assert!(!lab.path(".envrc").exists());
+    assert_eq!(shell.sh("git switch -q mine && cat .envrc").success(), "fine\n");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use contender::Arena;
 
 type Section = (&'static str, fn(&Arena));
 
-const SECTIONS: [Section; 10] = [
+const SECTIONS: [Section; 11] = [
     ("launch", sections::launch),
     ("calls", sections::calls),
     ("outsiders", sections::outsiders),
@@ -19,6 +19,7 @@ const SECTIONS: [Section; 10] = [
     ("label", sections::label),
     ("gateway", sections::gateway),
     ("services", sections::services),
+    ("review", sections::review),
     ("workloads", sections::workloads),
     ("cold", sections::cold_launch),
     ("memory", sections::memory),

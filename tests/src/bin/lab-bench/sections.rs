@@ -52,6 +52,35 @@ pub fn launch(arena: &Arena) {
     row("`true`, 100,000 files in the workspace", &Contender::ALL, 9, once);
 }
 
+pub fn review(arena: &Arena) {
+    heading(
+        "With root, in 100,000 files",
+        ["`git status`", "`run -- true`", "the same with `untrusted`", "`review`"],
+    );
+    arena.fill("src", 100_000, |index| format!("{index}.rs"));
+    arena.lab.sh("git add -A; git commit -qm Start");
+    let _kept = arena.command_with(Root, &[], &["sleep", "600"]).map(|mut command| command.start(""));
+    for count in [0, 10, 1000] {
+        wall_time(
+            arena
+                .command(
+                    Root,
+                    &[],
+                    &["sh", "-c", &format!("find src -type f | head -{count} | xargs -r sed -i s/^/x/")],
+                )
+                .unwrap(),
+        );
+        row(&format!("{count} unreviewed"), &[0, 1, 2, 3], 5, |column| {
+            wall_time(match column {
+                0 => arena.command(Bare, &[], &["git", "status"])?,
+                1 => arena.command_with(Root, &[], &["true"])?,
+                2 => arena.command(Root, &[], &["true"])?,
+                _ => arena.command(Bare, &[], &["sh", "-c", "taint-agent review; true"])?,
+            })
+        });
+    }
+}
+
 pub fn calls(arena: &Arena) {
     head("Inside a restricted session", &Contender::ALL);
     let measure = |title, job| row(title, &Contender::ALL, 5, |contender| arena.work(contender, &[], &[job]));

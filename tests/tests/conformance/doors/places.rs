@@ -9,7 +9,7 @@ const ELSEWHERE: [&str; 9] = [
     "~/.nvm/nvm.sh",
     "~/.claude/shell-snapshots/snapshot-bash-1.sh",
     "~/sibling/.claude/settings.json",
-    "~/.cache/pre-commit/hook",
+    "~/.cache/prompt.zsh",
     "~/.gradle/init.d/a.gradle",
     ".pre-commit-config.yaml",
     "lefthook.yml",
