@@ -46,11 +46,14 @@ fn as_commit(text: &str) -> Option<String> {
 /// The last changed comes first. Packed tags are left out.
 pub(crate) fn references(top: &Path) -> Vec<Reference> {
     let Some((shared, _)) = git_folders(top) else { return Vec::new() };
+    let is_by_commit = |name: &str| {
+        let log = name.starts_with("refs/heads/").then(|| text(&shared.join("logs").join(name))).flatten();
+        log.is_some_and(|log| log.lines().last().is_some_and(|line| line.contains("\tcommit")))
+    };
     let loose = |file: ignore::DirEntry| {
         let name = file.path().strip_prefix(&shared).ok()?.to_str()?.to_owned();
         let (commit, changed) = (as_commit(&text(file.path())?)?, Time::of_change(&file.metadata().ok()?));
-        let log = text(&shared.join("logs").join(&name)).unwrap_or_default();
-        let is_by_commit = log.lines().last().is_some_and(|line| line.contains("\tcommit"));
+        let is_by_commit = is_by_commit(&name);
         Some(Reference { name, commit, changed, is_by_commit, is_packed: false })
     };
     let mut walk = ignore::WalkBuilder::new(shared.join("refs"));
@@ -65,7 +68,7 @@ pub(crate) fn references(top: &Path) -> Vec<Reference> {
                 name: name.into(),
                 commit: as_commit(commit)?,
                 changed: Time::of_change(&file),
-                is_by_commit: false,
+                is_by_commit: is_by_commit(name),
                 is_packed: true,
             })
         }));

@@ -50,10 +50,15 @@ impl Session {
 
     /// Opens a path that the session is about to make, if such a one is its own. Returns whether it has.
     pub fn claim(&self, path: &Path) -> Result<bool> {
+        let granted = self.granted_paths(&self.live.lock());
         let is_claimed = self.info.user.with_rights(|| {
-            let real = self.info.doors.fresh_prefixes.iter().filter_map(|prefix| spellings(prefix).pop());
-            Doors { fresh_prefixes: real.collect(), ..Doors::default() }.is_fresh(path)
-                && path.symlink_metadata().is_err()
+            let real = |paths: &[PathBuf]| paths.iter().filter_map(|path| spellings(path).pop()).collect();
+            let doors = Doors {
+                fresh_prefixes: real(&self.info.doors.fresh_prefixes),
+                granted: real(&granted),
+                ..Doors::default()
+            };
+            doors.is_fresh(path) && path.symlink_metadata().is_err()
         });
         if !is_claimed {
             return Ok(false);

@@ -93,10 +93,6 @@ impl Session {
             Target::Host { name, .. } => taint_services::is_background(name) || is_agents(),
             Target::Address { .. } | Target::Service { .. } | Target::Socket { .. } => is_agents(),
             // The agent updates its plugins with these, and they may have ended by now.
-            // It tries to save under a passing name first, and then writes the file itself.
-            Target::Write { path } if process == agent && path.to_string_lossy().contains(".tmp.") => {
-                self.info.agent == Some(Agent::Claude)
-            }
             Target::Write { path } if self.info.doors.is_upkeep(path) => self.info.agent.is_some(),
             Target::Write { path } => {
                 self.info.agent.is_some()

@@ -12,6 +12,7 @@ use taint_ebpf::door::Subject;
 use taint_ebpf::event::{REGISTERS_AT, TEXT_BYTES, kind};
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::Session;
+use taint_rules::Role;
 
 use super::path::Entry;
 use super::{Member, REFUSE, ReturnCode, is_on_behalf};
@@ -50,7 +51,9 @@ impl Member {
     #[inline(always)]
     pub(super) fn restore(&self, entry: Entry, step: u32) -> Option<ReturnCode> {
         // Anyone may try to remove a folder that is not empty, which only the daemon can tell.
-        let is_worth_asking = step == kind::REMOVE_FOLDER || entry.may_be_errand();
+        let is_worth_asking = step == kind::REMOVE_FOLDER
+            || entry.may_be_errand()
+            || step == kind::CREATE && self.role() == Role::Agent;
         (is_worth_asking && !self.session.has(Session::AUDIT_ONLY) && !is_on_behalf()).then_some(())?;
         Some(self.ask_about(entry, step)).filter(|&result| result != REFUSE)
     }
