@@ -23,7 +23,8 @@ const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /d
 const QUICK_TO_EMULATE: &str = "norandmaps mitigations=off init_on_alloc=0";
 /// A sample of each kernel program, and of each way through the gateway.
 const QUICK: &str = "connections::open_connections credential_files::no_other_name doors::processes::a_tool_cannot \
-                     doors::sockets::a_socket_that_starts fleet::an_audit fleet::a_reload origin::a_push protocols:: \
+                     doors::git::a_checkout doors::places::everything doors::sockets::a_socket_that_starts fetches::a_fetcher \
+    fleet::an_audit fleet::a_reload origin::a_push protocols:: \
                      registries::nothing_but registries::through_a_proxy";
 const PASSED: &str = "guest: passed";
 

@@ -248,9 +248,10 @@ impl Doors {
     }
 
     pub fn is_fresh(&self, path: &Path) -> bool {
-        self.fresh_prefixes.iter().any(|prefix| {
-            prefix.parent() == path.parent() && starts_with_any(path, std::slice::from_ref(prefix))
-        })
+        // Claude Code saves a file under such a name first.
+        let drafts = self.granted.iter().map(|file| PathBuf::from(format!("{}.tmp.", file.display())));
+        let mut prefixes = self.fresh_prefixes.iter().cloned().chain(drafts);
+        prefixes.any(|prefix| prefix.parent() == path.parent() && starts_with_any(path, &[prefix]))
     }
 
     pub fn is_upkeep(&self, path: &Path) -> bool {
