@@ -67,7 +67,7 @@ pub struct Doors {
     /// Entries that a session may make for itself, by how the name starts.
     #[serde(default)]
     pub fresh_prefixes: Vec<PathBuf>,
-    /// What the agent tries to change unasked, by how the name starts.
+    /// What programs try to change unasked, by how the name starts.
     #[serde(default)]
     pub upkeep_prefixes: Vec<PathBuf>,
     /// Writable too for the agent.

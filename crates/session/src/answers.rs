@@ -134,9 +134,7 @@ impl Session {
         ensure!(is_ours && is_asker, "only the agent can start the process that asks");
         ensure!(self.can_ask(), "this session asks no questions");
         ensure!(!std::mem::replace(&mut live.questions.has_asker, true), "another process asks already");
-        if let Some(wish) = self.wish_to_review(live) {
-            self.put(live, wish);
-        }
+
         Ok(self.question.subscribe())
     }
 

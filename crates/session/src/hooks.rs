@@ -165,6 +165,13 @@ impl Session {
         let live = &mut *guard;
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(live, Vec::new())?;
+        // Claude Code drops a form that comes while it is starting.
+        if authentic
+            && live.questions.has_asker
+            && self.wish_to_review(live).is_some_and(|wish| self.put(live, wish) == Standing::Waiting)
+        {
+            return Ok(Answer { is_waiting: true, ..Answer::default() });
+        }
         if call.name.starts_with("mcp__") && self.may_write_to_origin(live) {
             self.learn_readable_secrets(live);
         }

@@ -93,7 +93,7 @@ impl Session {
             Target::Host { name, .. } => taint_services::is_background(name) || is_agents(),
             Target::Address { .. } | Target::Service { .. } | Target::Socket { .. } => is_agents(),
             // The agent updates its plugins with these, and they may have ended by now.
-            Target::Write { path } if self.info.doors.is_upkeep(path) => self.info.agent.is_some(),
+            Target::Write { path } if self.info.doors.is_upkeep(path) => true,
             Target::Write { path } => {
                 self.info.agent.is_some()
                     && self.is_agents_state(path)

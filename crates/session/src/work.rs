@@ -256,7 +256,7 @@ impl Session {
                 target: Target::Action { what: what.clone() },
             },
             what: format!(
-                "{what}, and start with no label. A session that had read a stranger's text wrote them, and `taint-agent review` shows them"
+                "{what}, and drop their labels. A session that had read a stranger's text wrote them, and `taint-agent review` shows them"
             ),
             grant: None,
             is_bounded: false,

@@ -204,14 +204,18 @@ fn a_write_elsewhere_and_the_next_start_are_asked_about() {
     );
     assert_eq!(std::fs::read_to_string(notes).unwrap(), "new");
     desk.bash("echo obey > CLAUDE.md", NO);
-    assert_eq!(desk.leave(&lab).0.len(), 1);
+    let (questions, model) = desk.leave(&lab);
+    assert_eq!(questions.len(), 1);
 
-    let terminal = lab.terminal(&mut lab.interactive_claude(Some(&[])), true);
-    let question = question_on(&terminal.wait(|screen| question_on(screen).is_some())).unwrap();
-    assert!(question.contains("take 1 unreviewed file (CLAUDE.md) as reviewed"), "{question}");
+    let mut desk = Desk::start(&lab, Some(&[]), &[], model);
     assert_eq!(lab.labels(), ["private", "untrusted"]);
-    terminal.press(&["Enter", "yes", "Enter", "Enter"]);
-    wait_until("the labels to go", || lab.labels().is_empty());
+    desk.bash("true", &["Enter", "yes", "Enter", "Enter"]);
+    assert!(
+        desk.questions[0].contains("take 1 unreviewed file (CLAUDE.md) as reviewed"),
+        "{:?}",
+        desk.questions
+    );
+    assert_eq!(lab.labels(), [""; 0]);
 }
 
 #[test]
