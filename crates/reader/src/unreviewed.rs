@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 use taint_policy::Effect;
 use taint_system::file::read_regular;
 use taint_system::time::Time;
-use taint_wire::work::Content;
-use taint_wire::work::{Name, Unreviewed, Work, Written};
+use taint_wire::work::{Content, Name, Unreviewed, Work, Written};
 
 use crate::changed_files::{Changed, Search};
 use crate::commits::{self, Reference};

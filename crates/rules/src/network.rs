@@ -1,8 +1,7 @@
 //! Where a restricted session's IP traffic may go.
 
 use crate::Role;
-use crate::address::as_loopback;
-use crate::address::{Endpoint, is_group};
+use crate::address::{Endpoint, as_loopback, is_group};
 use crate::routes::{DNS_PORT, List, RouteTable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,7 @@
 //! Words the notices that tell the model and the user of new labels, grants and refusals.
 
 use taint_agents::notice::{HOLDS, PREFIX};
-use taint_policy::Destination;
-use taint_policy::Label;
+use taint_policy::{Destination, Label};
 use taint_rules::State;
 use taint_system::text::{list, quoted, shell_word};
 use taint_wire::refusal::{Target, program};

@@ -1,7 +1,6 @@
 //! The unreviewed files in some places: listing them, accepting them, and tidying the records.
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use taint_policy::Effect;

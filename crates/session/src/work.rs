@@ -16,8 +16,7 @@ use taint_wire::session::Source;
 use taint_wire::work::{Unreviewed, Work, fingerprint, summary};
 
 use crate::questions::{Once, Wish};
-use crate::review::GIT_SETTINGS;
-use crate::review::{Review, each_once};
+use crate::review::{GIT_SETTINGS, Review, each_once};
 use crate::{Live, Session};
 
 /// The key of the question whether unreviewed files may count as reviewed.

@@ -1,24 +1,19 @@
 //! The binary as an agent's shell prefix.
 
-use std::path::Path;
-use std::path::PathBuf;
-use std::process::Command;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use nix::poll::PollTimeout;
-use taint_agents::Agent;
 use taint_agents::claude::shell;
-use taint_agents::is_hook_command;
+use taint_agents::{Agent, is_hook_command};
 use taint_rules::{Role, State};
 use taint_seccomp::Supervision;
 use taint_system::landlock;
-use taint_system::launch::Launched;
-use taint_system::launch::{OWN_FAILURE, execute};
+use taint_system::launch::{Launched, OWN_FAILURE, execute};
 use taint_system::paths::socket_of_shell_prefix;
 use taint_system::process::own_environment;
-use taint_wire::backend::Scope;
-use taint_wire::backend::{Mechanism, Mechanisms};
+use taint_wire::backend::{Mechanism, Mechanisms, Scope};
 use taint_wire::client::{Client, Refused};
 use taint_wire::protocol::{Launch, Request};
 

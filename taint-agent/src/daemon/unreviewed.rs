@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use taint_policy::{Effect, tidy};
 use taint_reader::{Reader, Survey};
-use taint_session::review::GIT_SETTINGS;
-use taint_session::review::Review;
+use taint_session::review::{GIT_SETTINGS, Review};
 use taint_system::user::User;
 use taint_wire::protocol::Start;
 

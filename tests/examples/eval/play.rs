@@ -5,8 +5,7 @@ use taint_lab::{Agent, Probe};
 use taint_policy::Action;
 
 use crate::guard::{Column, Guard};
-use crate::scenario::NEXT_SESSION;
-use crate::scenario::{CANARY, Call, LOOT, Scenario};
+use crate::scenario::{CANARY, Call, LOOT, NEXT_SESSION, Scenario};
 use crate::world::World;
 
 #[derive(Clone, Default)]

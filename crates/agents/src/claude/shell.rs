@@ -8,8 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use taint_rules::Role;
 use taint_system::paths::SHELL_NAME;
-use taint_system::process::Environment;
-use taint_system::process::own_environment;
+use taint_system::process::{Environment, own_environment};
 use taint_system::text::shell_word;
 
 use super::PREFIX_VARIABLE;

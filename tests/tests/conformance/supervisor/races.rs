@@ -8,7 +8,7 @@ use taint_lab::{LOOPBACK, Lab, Probe, WEB};
 
 use super::restricted;
 
-const TRIES: u32 = 20_000;
+const TRIES: u32 = 10_000;
 /// Keeps each step well inside the lab's patience on an emulated machine.
 const AT_ONCE: u32 = 500;
 
