@@ -64,15 +64,23 @@ fn is_kubernetes_secret(text: &str) -> bool {
 /// Whatever is not understood counts as a secret, such as UTF-16 or a value of several lines.
 fn is_harmless(text: &str) -> bool {
     let is_harmless_line = |line: &str| match line.strip_prefix('#').or_else(|| line.strip_prefix("//")) {
-        // A comment is prose, unless it is a setting that has been switched off.
-        Some(comment) if comment.contains('=') => !has_secret_value(comment),
-        Some(comment) => !Content::Token.is_in(comment.as_bytes()),
+        Some(comment) => is_harmless_comment(comment.trim()),
         None => match line.split_once('=') {
             Some((name, value)) => !has_secret_value(line) && is_harmless_setting(name.trim(), value.trim()),
             None => !line.contains(char::is_alphanumeric),
         },
     };
     !text.contains('\0') && text.trim_start_matches('\u{feff}').lines().map(str::trim).all(is_harmless_line)
+}
+
+/// A comment is prose, unless it is a setting that has been switched off or it notes a password down.
+fn is_harmless_comment(comment: &str) -> bool {
+    let is_no_word = |value: &str| value.chars().skip(1).any(|c| c.is_ascii_digit() || c.is_uppercase());
+    match comment.split_once('=') {
+        Some(_) if has_secret_value(comment) => false,
+        Some((name, value)) => name.trim().contains(' ') || is_harmless_setting(name.trim(), value.trim()),
+        None => !has_private_key(comment) && !tokens::secret_values(comment).any(is_no_word),
+    }
 }
 
 fn is_harmless_setting(name: &str, value: &str) -> bool {
@@ -85,7 +93,7 @@ fn is_harmless_setting(name: &str, value: &str) -> bool {
     let parts = value.split(|c: char| !c.is_ascii_alphanumeric() && !"+/-_".contains(c));
     // Bundlers put variables such as `NEXT_PUBLIC_ID` into the page.
     let is_published = name.contains("PUBLIC");
-    (is_stand_in(value) || !tokens::names_a_secret(name))
+    (is_stand_in(value) || !tokens::may_be_secret(name, value))
         && tokens::url_logins(&as_url).all(|(_, password)| is_stand_in(password))
         && !is_random(name)
         && (is_published || !parts.flat_map(|part| part.split('/').chain([part])).any(is_random))

@@ -29,6 +29,9 @@ struct Entry {
     pattern: Wildcard,
     whole_path: bool,
     kind: usize,
+    /// Any other match goes first. A project's settings could else point `NETRC` at a credential, and so
+    /// let every script read it.
+    yields: bool,
 }
 
 /// A file whose path suggests a credential.
@@ -85,7 +88,11 @@ impl Index {
         let (mut patterns, mut trees, mut folders) = (Vec::new(), Vec::new(), Vec::new());
         let (mut stores, mut store_folders) = (Vec::new(), Vec::new());
         for (kind, Kind(description)) in kinds.iter().enumerate() {
-            let entry = |pattern: &Wildcard, whole_path| Entry { pattern: pattern.clone(), whole_path, kind };
+            let entry = |pattern: &Wildcard, whole_path| {
+                let is_moved = description.moved.iter().any(|path| *path == Path::new(&pattern.0));
+                let yields = is_moved && !description.libraries.is_empty();
+                Entry { pattern: pattern.clone(), whole_path, kind, yields }
+            };
             patterns.extend(description.names.iter().map(|name| entry(name, false)));
             for path in &description.paths {
                 if path.0.ends_with("/*") {
@@ -142,7 +149,7 @@ impl Index {
         let mut found = Vec::new();
         let mut try_entry = |entry: &Entry| {
             if entry.pattern.matches_exactly(if entry.whole_path { whole } else { name }) {
-                found.push((entry.kind, entry.whole_path));
+                found.push((entry.yields, entry.kind, entry.whole_path));
             }
         };
         for (entries, [starts, ends]) in self.patterns.chunks(64).zip(&self.masks) {
@@ -163,8 +170,8 @@ impl Index {
         found.sort_unstable();
         let name = String::from_utf8_lossy(name);
         let harmless = names::is_template_or_source(&name);
-        let kinds = found.iter().filter(|(_, by_path)| *by_path || !harmless);
-        kinds.map(|(kind, _)| &self.kinds[*kind]).filter(|kind| !kind.excepts(&name)).cloned().collect()
+        let kinds = found.iter().filter(|(.., by_path)| *by_path || !harmless);
+        kinds.map(|(_, kind, _)| &self.kinds[*kind]).filter(|kind| !kind.excepts(&name)).cloned().collect()
     }
 }
 

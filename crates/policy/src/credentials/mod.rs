@@ -43,6 +43,8 @@ pub struct CredentialRules {
     skipped_names: Vec<String>,
     skipped_paths: Vec<PathBuf>,
     readable: Vec<PathBuf>,
+    /// The readable files that have their usual name. A project's settings can point a variable at any other.
+    never_stray: Vec<PathBuf>,
     /// Built at first use, when every layer is in.
     index: OnceLock<Index>,
 }
@@ -58,6 +60,8 @@ struct Description {
     names: Vec<Wildcard>,
     /// Absolute.
     paths: Vec<Wildcard>,
+    /// Those of the paths that only a variable has made this kind's.
+    moved: Vec<PathBuf>,
     folders: Vec<PathBuf>,
     except: Vec<Wildcard>,
     content: Content,
@@ -139,7 +143,7 @@ impl CredentialRules {
 
     fn readable_in_stores(&self) -> impl Iterator<Item = &PathBuf> {
         let folders = || self.kinds.iter().flat_map(|kind| &kind.0.folders);
-        self.readable.iter().filter(move |path| folders().any(|folder| path.parent() == Some(folder)))
+        self.never_stray.iter().filter(move |path| folders().any(|folder| path.parent() == Some(folder)))
     }
 
     /// Each path's usual place, and those that variables have moved it to.
@@ -152,8 +156,14 @@ impl CredentialRules {
         places.map(|path| self.places.resolve(path)).filter(|path| path != "/dev/null").collect()
     }
 
+    fn moved_places_of(&self, paths: &[String]) -> Vec<PathBuf> {
+        let mut places = self.places_of(paths);
+        places.retain(|place| !paths.iter().any(|usual| self.places.resolve(usual) == *place));
+        places
+    }
+
     fn index(&self) -> &Index {
-        self.index.get_or_init(|| Index::new(&self.kinds, &self.readable))
+        self.index.get_or_init(|| Index::new(&self.kinds, &self.never_stray))
     }
 
     pub(crate) fn new(places: Places, moved_by: BTreeMap<String, String>) -> Self {
@@ -161,6 +171,7 @@ impl CredentialRules {
             places,
             moved_by,
             readable: Vec::new(),
+            never_stray: Vec::new(),
             withheld: false,
             kinds: Vec::new(),
             services: Vec::new(),
@@ -186,7 +197,12 @@ impl CredentialRules {
         if !section.readable.is_empty() && is_outranked {
             refused.push("`readable` could hide the administrator's credentials, so it is ignored".into());
         } else {
-            self.readable.extend(self.places_of(&section.readable));
+            let places = self.places_of(&section.readable);
+            let has_usual_name = |place: &&PathBuf| {
+                section.readable.iter().any(|usual| Path::new(usual).file_name() == place.file_name())
+            };
+            self.never_stray.extend(places.iter().filter(has_usual_name).cloned());
+            self.readable.extend(places);
         }
         if !section.skip.is_empty() && is_outranked {
             refused.push("`skip` could hide the administrator's credentials, so it is ignored".into());
@@ -210,6 +226,7 @@ impl CredentialRules {
                 id: super::error::one_line(&rule.id),
                 rank,
                 names: rule.names.0,
+                moved: self.moved_places_of(&rule.paths),
                 paths: paths.map(|path| Wildcard(path.to_string_lossy().into_owned())).collect(),
                 folders: self.places_of(&folders),
                 except: rule.except.0,

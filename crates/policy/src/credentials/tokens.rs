@@ -1,6 +1,6 @@
 //! Finds the secrets in a text of any format, and tells a setting that holds one from one that only sounds like it.
 
-use super::values::{is_literal, is_random};
+use super::values::{is_count, is_literal, is_random};
 use super::vendors;
 use crate::text::{listed, snake_case};
 
@@ -10,7 +10,7 @@ const SECRET_WORDS: &str = "auth credential credentials key mnemonic pass passph
 const SECRET_ENDINGS: [&str; 7] =
     ["token", "secret", "password", "passwd", "apikey", "accesskey", "secretkey"];
 /// A last word that makes the value something about a credential.
-const ABOUT: &str = "at cmd command date dir endpoint env file helper id length limit method mode name path provider ref sock store ttl type uri url user username";
+const ABOUT: &str = "algorithm at cmd command date dir domain endpoint env file helper host id length limit method mode name path prefix provider ref sock store ttl type uri url user username";
 /// Keys that are meant to be seen.
 const HARMLESS_KEYS: &str = "cache gpg idempotency partition primary pub public publishable session sort";
 const QUOTES: [char; 2] = ['"', '\''];
@@ -81,11 +81,20 @@ pub(super) fn url_logins(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// Whether the name is a secret's itself, unlike `TOKEN_LIFETIME`.
-pub(super) fn names_a_secret(name: &str) -> bool {
-    let name = snake_case(name);
-    let last = name.rsplit('_').next().unwrap_or_default();
-    sounds_secret(&name) && (listed(SECRET_WORDS, last) || has_secret_ending(last))
+/// Whether a setting of this name can be a secret, as `DB_PASS_PROD` can. A number is a secret only under
+/// a name that ends in a secret's word, unlike `TOKEN_MINUTES`.
+pub(super) fn may_be_secret(name: &str, value: &str) -> bool {
+    let name = snake_case(name.rsplit(' ').next().unwrap_or(name));
+    let (words, last) = (|| name.split('_'), name.rsplit('_').next().unwrap_or_default());
+    let is_secret_word = |word: &str| match word {
+        "key" => !words().any(|word| listed(HARMLESS_KEYS, word)),
+        _ => {
+            listed(SECRET_WORDS, word)
+                || listed("pepper phrase pin salt seed", word)
+                || has_secret_ending(word)
+        }
+    };
+    !listed(ABOUT, last) && (is_secret_word(last) || !is_count(value) && words().any(is_secret_word))
 }
 
 fn has_secret_ending(word: &str) -> bool {

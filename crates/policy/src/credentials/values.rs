@@ -7,8 +7,10 @@ const FLAGS: &str =
 /// Passwords that a project ships with, and that everyone knows.
 const STOCK: &str =
     "admin dev development guest minioadmin mysql pass password postgres redis root secret supersecret";
-/// A value with one of these words asks to be replaced.
+/// A value with one of these words may ask to be replaced.
 const PLACEHOLDER_WORDS: &str = "change changeit changeme changethis dummy example fake insert placeholder redacted replace replaceme sample test todo your";
+/// What else such a value says, as in `change-me-in-production`.
+const FILLERS: &str = "a access api auth bot client db goes here id in it jwt key me my own password please private production secret super this token value with";
 
 /// Not a flag, a count, a path, a placeholder, or a reference to a value that is kept elsewhere.
 pub(super) fn is_literal(value: &str) -> bool {
@@ -17,16 +19,22 @@ pub(super) fn is_literal(value: &str) -> bool {
         && value.chars().all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
         && value.chars().filter(char::is_ascii_uppercase).count() >= 8;
     let is_path = ["/", "~/", "./", "../"].iter().any(|start| value.starts_with(start));
-    let is_count = value.len() < 8 && value.chars().all(|c| c.is_ascii_digit());
-    !is_count
+    !is_count(value)
         && (is_base64 || !is_path)
         && !value.starts_with(['$', '{', '<', '[', '(', '!', '|', '>', '#'])
         && !is_stand_in(value)
 }
 
+pub(super) fn is_count(value: &str) -> bool {
+    value.len() < 8 && value.chars().all(|c| c.is_ascii_digit())
+}
+
 /// Plainly no secret itself, even where a password belongs.
 pub(super) fn is_stand_in(value: &str) -> bool {
     let is_variable = |name: &str| name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    if let Some((_, default)) = value.strip_prefix("${").and_then(|rest| rest.split_once(['-', '='])) {
+        return is_stand_in(default.trim_end_matches('}'));
+    }
     value.is_empty()
         || value.strip_prefix('$').is_some_and(is_variable)
         || ["${", "$(", "{{", "ENC[", "op://", "vault:"].iter().any(|start| value.starts_with(start))
@@ -37,10 +45,18 @@ pub(super) fn is_stand_in(value: &str) -> bool {
 
 /// A digit shows that someone has chosen it: `my-test-passw0rd` is a password.
 pub(super) fn is_placeholder(value: &str) -> bool {
-    let asks_for_more = || snake_case(value).split('_').any(|word| listed(PLACEHOLDER_WORDS, word));
-    value.chars().all(|c| "xX*.-_".contains(c))
+    value.chars().all(|c| "xX*.-_}".contains(c))
         || listed(STOCK, &value.to_ascii_lowercase())
-        || !value.contains(|c: char| c.is_ascii_digit()) && asks_for_more()
+        || !value.contains(|c: char| c.is_ascii_digit()) && asks_to_be_replaced(value)
+}
+
+/// One other word may name a vendor, as in `your-stripe-key`. More of them make a passphrase.
+fn asks_to_be_replaced(value: &str) -> bool {
+    let value = snake_case(value);
+    let words = || value.split('_').filter(|word| word.contains(|c| c != 'x'));
+    let count = |list| words().filter(|word| listed(list, word)).count();
+    let (asking, fillers) = (count(PLACEHOLDER_WORDS), count(FILLERS));
+    asking > 0 && words().count() <= asking + fillers + fillers.min(1)
 }
 
 /// Whether a machine made this word. Digits, small letters and capitals then take turns far more often

@@ -104,6 +104,7 @@ fn a_dotenv_is_a_credential_unless_every_line_is_harmless() {
     let policy = preset(Preset::Trifecta);
     let harmless =
         "\u{feff}PORT=3000\r\n# The secret: see the wiki\nexport API_KEY='your-api-key' # ask\nTOKEN=
+        A_KEY=your-stripe-key\nB_KEY=change-me-in-production\nC_KEY=${C_KEY:-}\nAUTH_DOMAIN=a.test
         JWT_SECRET=changethis\nTOKEN_MINUTES=30\nURL=postgres://postgres:postgres@localhost:5432/shop\n";
     assert_eq!(kind(&policy, "app/.env", harmless, false), None);
     for line in [
@@ -112,6 +113,14 @@ fn a_dotenv_is_a_credential_unless_every_line_is_harmless() {
         "PASSWORD=123456",
         "PASSWORD=my-test-passw0rd",
         "# OLD_TOKEN=abc123",
+        "DB_PASS_PROD=Summer2024!",
+        "# DB_PASS_PROD=Summer2024!",
+        "API_KEY_2=abcd1234",
+        "SEED_PHRASE='abandon ability able'",
+        "DB_PASSWORD=${DB_PASSWORD:-Hunter2!}",
+        "# prod password: Hunter2!",
+        "DB_PASSWORD=Winter-Test-Horse!",
+        "DB_PASSWORD='correct change battery staple'",
         "DSN=me:hunter2@tcp(db)/shop",
         "DB='Server=db;Password=hunter2;'",
         &format!("SALT={HEX}"),
@@ -156,6 +165,17 @@ fn stores_follow_their_variables() {
         assert_eq!(kind(&moved, path, &content, false), None, "{path}");
     }
     assert!(moved.credentials().readable().contains(&"/home/me/work/.claude.json".into()));
+}
+
+#[test]
+fn a_variable_opens_no_credential_by_pointing_at_it() {
+    for (variable, path) in [("NETRC", "app/.env"), ("NETRC", ".pgpass"), ("GIT_CONFIG_GLOBAL", ".aws/work")]
+    {
+        let moved_by = BTreeMap::from([(variable.to_owned(), format!("{HOME}/{path}"))]);
+        let moved = Policy::compile(&Inputs { moved_by, ..inputs(&[]) }).unwrap();
+        let id = |policy| kind(policy, path, &format!("TOKEN={RANDOM}"), false).unwrap().id().to_owned();
+        assert_eq!(id(&moved), id(&preset(Preset::Trifecta)), "{variable} {path}");
+    }
 }
 
 #[test]
