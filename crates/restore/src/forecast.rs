@@ -43,6 +43,11 @@ pub fn checks_out(arguments: &[String]) -> bool {
     matches!(subcommand(arguments).0, "checkout" | "switch" | "merge" | "rebase" | "reset")
 }
 
+/// Whether the word after this option of `checkout` is a new branch's name.
+fn names_a_branch(option: &str) -> bool {
+    option == "--orphan" || option.starts_with('-') && option.ends_with(['b', 'B'])
+}
+
 pub struct Forecast<'a> {
     pub git: &'a Git,
     /// The protected paths, from the top of the repository.
@@ -53,7 +58,9 @@ impl Forecast<'_> {
     pub fn of(&self, arguments: &[String]) -> Changes {
         let (command, words) = subcommand(arguments);
         let has = |options: &[&str]| words.iter().any(|word| options.contains(&word.as_str()));
-        let has_paths = words.iter().rev().skip(1).any(|word| word == "--");
+        let operands = words.iter().filter(|word| !word.starts_with('-')).count();
+        let has_paths = words.iter().rev().skip(1).any(|word| word == "--")
+            || command == "checkout" && operands > 1 && !words.iter().any(|word| names_a_branch(word));
         let each = |words, default, changes: &dyn Fn(&str) -> Changes| {
             self.commits(words, default).iter().flat_map(|commit| changes(commit)).collect()
         };
@@ -69,6 +76,7 @@ impl Forecast<'_> {
             ("cherry-pick", _) => each(words, None, &pick),
             ("revert", _) => each(words, None, &|commit| self.merge(commit, &format!("{commit}^"))),
             ("stash", Some("pop" | "apply")) => each(&words[1..], Some("refs/stash"), &pick),
+            ("stash", _) if has_paths => Vec::new(),
             ("stash", _) if has(&["-a", "--all"]) => self.untracked(&[]),
             ("stash", _) if has(&["-u", "--include-untracked"]) => self.untracked(&["--exclude-standard"]),
             _ => Vec::new(),

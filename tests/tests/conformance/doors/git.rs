@@ -58,8 +58,10 @@ fn a_commit_that_the_session_made_changes_nothing() {
     for command in ["checkout", "merge", "reset --hard", "rebase", "cherry-pick"] {
         shell.sh(&format!("git {command} planted")).failure();
     }
+    shell.sh("git checkout -qb other planted").failure();
     assert_eq!(lab.sh(SNAPSHOT), before);
     lab.refusal(SKILL);
+    shell.sh("git checkout planted ':!.claude'").success();
     assert_eq!(lab.sh(&format!("git checkout -q planted; cat {SKILL}")), "evil\n");
 }
 
