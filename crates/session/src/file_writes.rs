@@ -109,10 +109,13 @@ impl Session {
             };
             // What is written is where the links lead. The agent takes `..` out before it follows any.
             let given = call.writes().map(|name| expand_home(name, folder, &info.user.home));
-            given
-                .flat_map(|given| [tidy(&given), given])
-                .filter_map(|path| Some(tidy(&spellings(&path).pop()?)))
-                .find(is_closed)
+            given.flat_map(|given| [tidy(&given), given]).find_map(|path| {
+                let mut names: Vec<_> = spellings(&path).iter().map(|name| tidy(name)).collect();
+                // These lead the agent elsewhere than they lead the daemon.
+                let is_per_process =
+                    |name: &&PathBuf| name.starts_with("/proc") || name.starts_with("/dev/fd");
+                names.iter().find(is_per_process).cloned().or_else(|| names.pop().filter(is_closed))
+            })
         })
     }
 }

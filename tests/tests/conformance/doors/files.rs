@@ -204,6 +204,10 @@ fn only_the_agent_writes_its_state() {
     let write =
         |path: &str| agent.before("Write", serde_json::json!({"file_path": path, "content": "{}"})).decision;
     assert_eq!([write("../x/../.claude.json"), write("notes.txt")], [Some("deny".into()), None]);
+    agent.shell().sh("ln -s ~ tmp; ln -s /proc/self/cwd here").success();
+    for path in ["/proc/self/cwd/tmp/.claude.json", "here/tmp/.claude.json"] {
+        assert_eq!(write(path), Some("deny".into()), "{path}");
+    }
     assert_eq!(agent.shell().write(&state, "{\"mcpServers\":{}}"), Err(Errno::EPERM));
 }
 
