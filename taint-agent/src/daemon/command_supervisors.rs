@@ -25,7 +25,7 @@ impl CommandSupervisors {
         Self(Mutex::new(Supervisors { enforcement, links: Vec::new() }))
     }
 
-    /// Any tool can pose as one, and gains only the rules by it.
+    /// Any tool can pose as one. It learns the rules by that, and can stall its own session.
     pub fn add(&self, supervisor: Identity) -> Result<Arc<SupervisorLink>> {
         let Supervisors { enforcement, links } = &mut *self.0.lock();
         links.retain(|link| link.is_alive());

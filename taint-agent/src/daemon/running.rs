@@ -144,8 +144,13 @@ impl Running {
 
     /// Ends every process of the session. They get a moment to put the terminal back.
     pub fn stop(&self) -> Result<()> {
+        let (session, (revoked, receipt)) = (self.session.clone(), std::sync::mpsc::channel());
+        // A tool that poses as a supervisor can hold the revoking up for as long as it lives.
+        std::thread::spawn(move || revoked.send(session.revoke_all()).is_ok());
+        if let Ok(Err(error)) = receipt.recv_timeout(GRACE) {
+            tracing::warn!("cannot revoke the grants of a session that is being stopped: {error:#}");
+        }
         let start = Instant::now();
-        self.session.revoke_all()?;
         let is_known =
             self.kernel_session.is_some() || self.session.info.supervisor.is_some_and(|it| it.is_alive());
         ensure!(is_known, "its supervisor has gone, so its processes cannot be told from others");

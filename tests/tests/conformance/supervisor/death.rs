@@ -90,3 +90,24 @@ fn io_uring_is_absent() {
     assert_ne!(set_up(lab.bystander()), Some(Errno::ENOSYS));
     assert_eq!(set_up(Probe::start(&mut supervised(&lab, &[]))), Some(Errno::ENOSYS));
 }
+
+#[test]
+fn its_silence_does_not_keep_a_session_from_being_stopped() {
+    let lab = Lab::new();
+    let shell = Probe::start(&mut supervised(&lab, &["--label", "secret"]));
+    lab.taint(&["allow", &format!("{WEB}:4000")]).success();
+    let supervisor = Pid::from_raw(supervisor_of(&shell));
+    let tool = shell.sh("sleep 600 > /dev/null 2>&1 & echo $!").success();
+    let is_running = || {
+        std::fs::read_to_string(format!("/proc/{}/stat", tool.trim())).is_ok_and(|stat| !stat.contains(") Z"))
+    };
+    assert!(is_running());
+    kill(supervisor, Signal::SIGSTOP).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_until("the tool's end", || !is_running());
+            kill(supervisor, Signal::SIGCONT).unwrap();
+        });
+        lab.taint(&["stop"]).success();
+    });
+}
