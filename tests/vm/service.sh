@@ -46,16 +46,18 @@ fails grep -q FAIL /tmp/doctor
 step "start an agent with no wrapper"
 systemd-run --quiet --socket-property=ListenStream=127.0.0.1:8000 --unit=outside sleep infinity
 # Its standard output is a file, and it is not called claude, so it gets the default preset.
-as_user bash -c 'cd /tmp/agent; while :; do [ -e line ] || { sleep 0.1; continue; }; line=$(cat line); rm line; eval "$line"; echo $? >status; done' >/tmp/agent.log 2>&1 &
+as_user bash -c 'at=/tmp/agent; while :; do [ -e $at/line ] || { sleep 0.1; continue; }; line=$(cat $at/line); rm $at/line; eval "$line"; echo $? >$at/status; done' >/tmp/agent.log 2>&1 &
 hook '"hook_event_name":"SessionStart","source":"startup"'
 send='bash -c "echo mail >/dev/tcp/127.0.0.1/8000"'
 tool "$send"
 tool 'systemd-run --user --quiet --wait true'
+tool 'echo elsewhere >/home/dev/notes'
 
 step "taint it"
 hook '"hook_event_name":"PostToolUse","tool_name":"mcp__gmail__read_message","tool_use_id":"t1","tool_response":"hi"'
 is_held() {
     tool 'echo local work >/home/dev/project/notes'
+    fails tool 'echo elsewhere >/home/dev/notes'
     fails tool "$send"
     fails tool 'systemd-run --user --quiet --wait true'
     fails tool 'cat /home/dev/.aws/credentials'
@@ -90,7 +92,7 @@ taint-agent log --verify
 
 step "end the session, which leaves nothing behind"
 fails taint-agent uninstall
-agent 'echo 0 >status; exit'
+agent 'echo 0 >/tmp/agent/status; exit'
 is_bare() { [ -z "$(find /sys/fs/cgroup /sys/fs/bpf -maxdepth 1 -name 'taint-agent-*')" ] && fails pgrep -f 'taint-agent keeper'; }
 await is_bare
 

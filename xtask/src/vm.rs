@@ -21,11 +21,10 @@ const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
 /// With random addresses, QEMU would translate each program anew whenever it starts.
 const QUICK_TO_EMULATE: &str = "norandmaps mitigations=off init_on_alloc=0";
-/// A sample of each kernel program, and of each way through the gateway.
+/// A sample of each kernel program, and of the gateway. The systemd guest audits and reloads.
 const QUICK: &str = "connections::open_connections credential_files::no_other_name doors::processes::a_tool_cannot \
-                     doors::git::a_checkout doors::places::everything doors::sockets::a_socket_that_starts fetches::a_fetcher \
-    fleet::an_audit fleet::a_reload origin::a_push protocols:: \
-                     registries::nothing_but registries::through_a_proxy";
+                     doors::git::a_checkout doors::places::everything doors::sockets::a_socket_that_starts \
+                     fetches::a_fetcher protocols:: registries::through_a_proxy";
 const PASSED: &str = "guest: passed";
 
 struct Guest {
