@@ -60,12 +60,13 @@ pub(crate) fn adds_command(old: &Path, new: &Path, new_inode: u64) -> Result<boo
 
 fn blob_id(path: &Path, id: FileId) -> Option<gix_hash::ObjectId> {
     let file = Handle::new(path).ok().filter(|file| FileId::of(&file.metadata) == id)?;
-    hash_blob(&file.read_start(LARGEST_COMPARED).ok()?)
+    object_id("blob", &file.read_start(LARGEST_COMPARED).ok()?)
 }
 
-pub(crate) fn hash_blob(content: &[u8]) -> Option<gix_hash::ObjectId> {
+/// The name that git gives an object, such as a `blob`.
+pub fn object_id(kind: &str, content: &[u8]) -> Option<gix_hash::ObjectId> {
     let mut hasher = gix_hash::hasher(gix_hash::Kind::Sha1);
-    hasher.update(format!("blob {}\0", content.len()).as_bytes());
+    hasher.update(format!("{kind} {}\0", content.len()).as_bytes());
     hasher.update(content);
     hasher.try_finalize().ok()
 }

@@ -16,7 +16,7 @@ use taint_wire::work::{Content, Name, Unreviewed, Work, Written};
 
 use crate::changed_files::{Changed, Search};
 use crate::commits::{self, Reference};
-use crate::git::{git_folders, hash_blob, top_of};
+use crate::git::{git_folders, object_id, top_of};
 
 const MOST_REFERENCES: usize = 16;
 const LARGEST_FILE: u64 = 64 << 20;
@@ -55,7 +55,7 @@ pub fn content_of(path: &Path) -> Option<Vec<u8>> {
 }
 
 pub fn hash(content: &[u8]) -> String {
-    hash_blob(content).map(|id| id.to_string()).unwrap_or_default()
+    object_id("blob", content).map(|id| id.to_string()).unwrap_or_default()
 }
 
 /// A file's hash, and the one that git gives it where it converts line ends.

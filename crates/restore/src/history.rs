@@ -13,6 +13,7 @@ use std::process::ChildStdout;
 
 use anyhow::{Context, Result, ensure};
 use gix_hash::ObjectId;
+use taint_reader::git::object_id;
 
 use crate::git::{Git, Running};
 
@@ -35,13 +36,6 @@ impl Version {
     pub fn in_tree(mode: &[u8], blob: ObjectId) -> Option<Self> {
         mode.starts_with(b"100").then_some(Self { blob, is_executable: mode == b"100755" })
     }
-}
-
-fn object_id(kind: &str, content: &[u8]) -> Option<ObjectId> {
-    let mut hasher = gix_hash::hasher(gix_hash::Kind::Sha1);
-    hasher.update(format!("{kind} {}\0", content.len()).as_bytes());
-    hasher.update(content);
-    hasher.try_finalize().ok()
 }
 
 /// Paths start at the top of the repository.
