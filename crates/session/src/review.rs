@@ -50,8 +50,8 @@ impl Review<'_> {
         Ok(files)
     }
 
-    /// `shown` is the fingerprint of the files that the person has seen.
-    pub fn accept(&self, shown: &str) -> Result<()> {
+    /// `shown` is the fingerprint of the files that the person has seen. Gives those that are left.
+    pub fn accept(&self, shown: &str) -> Result<Vec<Unreviewed>> {
         let works = self.works()?;
         let files = self.examine(&works, None)?;
         ensure!(
@@ -64,7 +64,7 @@ impl Review<'_> {
                 work.accepted.extend(own.clone().map(|file| (file.name.clone(), file.content.clone())))
             })?;
         }
-        self.files().map(drop)
+        self.files()
     }
 }
 

@@ -237,8 +237,7 @@ impl Daemon {
         let mut review = Review { store: &self.shared.store, user: &user, places: vec![workspace.clone()] };
         let own = review.works()?.into_iter().filter(|work| work.workspace == workspace);
         review.places.extend(own.flat_map(|work| work.folders).collect::<Vec<_>>());
-        accept.map(|shown| review.accept(shown)).transpose()?;
-        review.files()
+        accept.map_or_else(|| review.files(), |shown| review.accept(shown))
     }
 
     fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {
