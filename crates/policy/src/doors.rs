@@ -232,14 +232,14 @@ impl Doors {
         let places = || self.writable.iter().chain(&self.granted);
         let is_for_a_place = || places().any(|place| below(place, path));
         let closed = closes(&self.protected)
-|| grant.is_some() && self.sealed.iter().any(hits)
-|| (role != Role::Agent && closes(&self.agent_state))
-|| (role != Role::Server && closes(&self.server_files))
-|| (state == State::Restricted && closes(&self.publish))
-|| !(self.is_writable(role, path) || change == Change::MakeFolder && is_for_a_place())
-// A link would make another place writable the next time that links are followed.
-|| (change == Change::Plant && is_for_a_place())
-|| (change == Change::Move && self.hides_socket(path));
+            || grant.is_some() && self.sealed.iter().any(hits)
+            || (role != Role::Agent && closes(&self.agent_state))
+            || (role != Role::Server && closes(&self.server_files))
+            || (state == State::Restricted && closes(&self.publish))
+            || !(self.is_writable(role, path) || change == Change::MakeFolder && is_for_a_place())
+            // A link would make another place writable the next time that links are followed.
+            || (change == Change::Plant && is_for_a_place())
+            || (change == Change::Move && self.hides_socket(path));
         match closed {
             true => DoorVerdict::Closed,
             false if grant == Some(path.as_os_str().len()) && change != Change::Move => DoorVerdict::Open,

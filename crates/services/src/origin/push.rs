@@ -69,11 +69,11 @@ impl<'a> Push<'a> {
         lines.is_flushed.then_some(Self { updates, has_side_band, pack: lines.rest }).ok_or_else(unreadable)
     }
 
-    /// git sends one of these before a large push.
     pub fn tips(&self) -> Vec<String> {
         self.updates.iter().map(|update| update.new.into()).collect()
     }
 
+    /// git sends one of these before a large push.
     pub fn is_empty(&self) -> bool {
         self.updates.is_empty()
     }
