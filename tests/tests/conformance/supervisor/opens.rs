@@ -96,7 +96,11 @@ fn a_folder_descriptor_and_the_flags_of_openat2_count() {
         ];
         let open = |limit: u64, path: &str| {
             let how = [O_RDONLY as u64, 0, limit].map(u64::to_ne_bytes).concat();
-            syscall!(probe, SYS_openat2, folder, path, how, 24).err()
+            // A rename or a mount anywhere on the machine can make the kernel ask for another try.
+            let attempt = || syscall!(probe, SYS_openat2, folder, path, how.clone(), 24).err();
+            taint_lab::wait_for("an open to be settled", || {
+                Some(attempt()).filter(|it| *it != Some(Errno::EAGAIN))
+            })
         };
         limits.map(|limit| paths.map(|path| open(limit, path))).into()
     });
