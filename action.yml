@@ -1,9 +1,11 @@
 name: taint-agent
-description: Run a coding agent so that it cannot leak what it has read
+description: Keep the coding agents of this job from leaking what they have read
 inputs:
   command:
-    description: One command with its arguments, such as claude -p "$PROMPT". Pass untrusted text through env
-    required: true
+    description: >-
+      Run just this one command, such as claude -p "$PROMPT", and pass untrusted text through env.
+      Without it, every agent that a later step starts is covered
+    default: ""
   preset:
     description: trifecta or strict. A headless agent gets strict by default
     default: ""
@@ -11,7 +13,9 @@ inputs:
     description: A further policy file
     default: ""
   label:
-    description: Labels to start with, such as untrusted when the prompt holds an issue's text
+    description: >-
+      Labels to start with, or none. Without a command, the default is untrusted for every event
+      but push, schedule and workflow_dispatch
     default: ""
   allow:
     description: Grants for a restricted session, such as origin:push or a host, separated by white space
@@ -20,26 +24,24 @@ inputs:
     description: Where to write the report. Markdown for *.md, otherwise JSON
     default: ""
   fail-on-refusal:
-    description: Fail the step if anything was refused
+    description: Fail the job if anything was refused
     default: "false"
   audit-only:
     description: Record what would be refused, and refuse nothing
     default: "false"
+  sha256:
+    description: The digest that the release's tarball must have. By default, the one in the release's SHA256SUMS
+    default: ""
+outputs:
+  sessions:
+    description: The number of sessions
+  state:
+    description: clean, guarded or restricted
+  labels:
+    description: The labels, separated by commas
+  refusals:
+    description: The number of kinds of refusal
 runs:
-  using: composite
-  steps:
-    - name: Build taint-agent
-      shell: bash
-      run: command -v taint-agent || cargo install --locked --path "$GITHUB_ACTION_PATH/taint-agent"
-    - name: Run the agent
-      shell: bash
-      env:
-        INPUT_COMMAND: ${{ inputs.command }}
-        INPUT_PRESET: ${{ inputs.preset }}
-        INPUT_POLICY: ${{ inputs.policy }}
-        INPUT_LABEL: ${{ inputs.label }}
-        INPUT_ALLOW: ${{ inputs.allow }}
-        INPUT_REPORT: ${{ inputs.report }}
-        INPUT_FAIL_ON_REFUSAL: ${{ inputs.fail-on-refusal }}
-        INPUT_AUDIT_ONLY: ${{ inputs.audit-only }}
-      run: exec "$GITHUB_ACTION_PATH/packaging/ci/action.sh"
+  using: node24
+  main: packaging/ci/step.cjs
+  post: packaging/ci/step.cjs
