@@ -29,7 +29,9 @@ pub mod kind {
     pub const SETTINGS: u32 = 10;
     /// [`super::Text`]: a tool is reaching the outside, and has these arguments.
     pub const FETCHING: u32 = 11;
-    /// The same: may git create this lock on an index?
+    /// [`super::Text`]: a process anywhere on the machine, with these arguments, may be an agent.
+    pub const AGENT_STARTS: u32 = 12;
+    /// [`super::Text`], and a question: may git create this lock on an index?
     pub const LOCK: u32 = 16;
     /// The same, one for each step by which a program replaces a protected file: may it, at this closed path?
     pub const REMOVE: u32 = 17;

@@ -59,6 +59,9 @@ pub mod role {
     /// A socket of the daemon's resolver or gateway.
     pub const RELAY: u16 = 5;
 
+    /// A program that starts agents, or what it has started. It has a tool's rights, but no tool may enter it.
+    pub const WRAPPER: u16 = 6;
+
     /// The daemon, its keeper or a `run`, none of which a session may signal.
     pub const ENFORCER: u16 = 8;
 }
@@ -68,7 +71,8 @@ pub mod role {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Process {
     pub session: u64,
-    /// Tells this process from a later one with the same id.
+    /// Tells this process from a later one with the same id. For a `WRAPPER`, the number of execs
+    /// under a label that have led to it.
     pub serial: u32,
     pub role: u16,
     pub padding: u16,

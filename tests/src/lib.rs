@@ -29,6 +29,7 @@ pub use drivers::client::{CLAUDE_KEY, CODEX_KEY, Client};
 pub use drivers::command::{Finish, Outcome, Running, bequeath};
 pub use drivers::probe::Probe;
 pub use drivers::product::Mode;
+pub use drivers::runner::Runner;
 pub use drivers::terminal::Terminal;
 pub use lab::{Lab, Setup};
 pub use machine::container;

@@ -51,15 +51,23 @@ pub fn debian() -> Result<PathBuf> {
     Ok(package)
 }
 
-fn tarball() -> Result<PathBuf> {
-    let target = command("rustc").args(["--print", "host-tuple"]).read()?;
+/// Only the last step differs from the other build, whose binary this replaces until the next.
+pub fn tarball() -> Result<PathBuf> {
     let mut build = command(env!("CARGO"));
     build
-        .args(["build", "--quiet", "--release", "--locked", "--target", &target])
-        .env("RUSTFLAGS", "-Ctarget-feature=+crt-static")
+        .args([
+            "rustc",
+            "--package=taint-agent",
+            "--quiet",
+            "--release",
+            "--locked",
+            "--",
+            "-Ctarget-feature=+crt-static",
+            "-Cstrip=symbols",
+        ])
         .check()?;
     let name = format!("taint-agent-{VERSION}-{}-linux", std::env::consts::ARCH);
-    lay_out(&root().join(format!("target/{target}/release/taint-agent")), &fresh_folder(&name)?)?;
+    lay_out(&root().join("target/release/taint-agent"), &fresh_folder(&name)?)?;
     let archive = root().join(FOLDER).join(format!("{name}.tar.gz"));
     command("tar")
         .args(["--owner=0", "--group=0", "--sort=name", "-C", FOLDER, "-czf"])

@@ -1,13 +1,13 @@
 //! Runs the unit tests, then each suite of the lab in each mode.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
-use crate::package::release_binary;
+use crate::package::{release_binary, tarball};
 use crate::shell::{Checked, command, root};
 
 const CLAUDE_VERSION: &str = "2.1.358";
@@ -15,7 +15,8 @@ const CODEX_VERSION: &str = "0.177.4";
 const GEMINI_VERSION: &str = "0.72.0";
 /// The clients and the server that the services are tested with, from conda-forge and from npm.
 const CONDA_TOOLS: [&str; 6] = ["gh=2.102", "glab", "go-nocgo", "uv", "bun", "openssh>=10"];
-const NPM_TOOLS: [&str; 2] = ["pnpm@10", "yarn@1"];
+const NPM_TOOLS: [&str; 3] = ["pnpm@10", "yarn@1", "@anthropic-ai/claude-agent-sdk@0.3.358"];
+const PYTHON_SDK: &str = "claude-agent-sdk==0.2.207";
 const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
 /// Under sudo the backend is the daemon mode's, so only the modules that depend on how the daemon was
@@ -54,7 +55,22 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    cargo("build").args(["--bins", "--tests"]).check()?;
+    let wants = |suite| !options.load && chosen(&SUITES, &options.suite).any(|it| it == suite);
+    let mut variables = thread::scope(|scope| {
+        // The downloads wait for the network, and the build for the processor.
+        let downloads = scope.spawn(|| {
+            let mut variables = if wants("client") { install_clients()? } else { Vec::new() };
+            if wants("client") || wants("workloads") {
+                variables.push(("LAB_TOOLS", install_tools()?));
+            }
+            anyhow::Ok(variables)
+        });
+        cargo("build").args(["--bins", "--tests"]).check()?;
+        downloads.join().expect("no panic")
+    })?;
+    if wants("workloads") {
+        variables.push(("LAB_TARBALL", tarball()?));
+    }
     let product = if options.debug { root().join("target/debug/taint-agent") } else { release_binary()? };
     if options.load {
         return chosen(&MODES, &options.mode).try_for_each(|mode| run_load(&product, mode, &options.filter));
@@ -67,14 +83,10 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     for suite in chosen(&SUITES, &options.suite) {
-        let mut clients = if suite == "client" { install_clients()? } else { Vec::new() };
-        if suite != "conformance" {
-            clients.push(("LAB_TOOLS", install_tools()?));
-        }
         for mode in chosen(&MODES, &options.mode) {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
-            test.env("LAB_PRODUCT", &product).env("LAB_MODE", mode).envs(clients.clone());
+            test.env("LAB_PRODUCT", &product).env("LAB_MODE", mode).envs(variables.clone());
             let is_partial = mode == "sudo" && options.mode.is_empty() && options.filter.is_empty();
             if test
                 .args(["--test", suite, "--", THREADS])
@@ -118,7 +130,7 @@ pub fn cargo_as_root(action: &str) -> Result<Command> {
     if fs::metadata("/proc/self")?.uid() != 0 {
         cargo.args([
             "--config",
-            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_PRODUCT,LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI,LAB_TOOLS"]"#,
+            r#"target."cfg(unix)".runner = ["sudo", "--preserve-env=LAB_PRODUCT,LAB_MODE,LAB_LOAD,LAB_CLAUDE,LAB_CODEX,LAB_GEMINI,LAB_TOOLS,LAB_TARBALL"]"#,
         ]);
     }
     Ok(cargo)
@@ -137,17 +149,25 @@ fn install_clients() -> Result<Vec<(&'static str, PathBuf)>> {
 
 fn install_tools() -> Result<PathBuf> {
     let folder = root().join("target/tools");
-    if !folder.join("node_modules").exists() {
+    if !folder.join("bin").exists() {
         let mut conda = command("micromamba");
         conda
             .args(["create", "-q", "-y", "--override-channels", "-c", "conda-forge", "-p"])
             .arg(&folder)
             .args(CONDA_TOOLS)
             .check()?;
+    }
+    // The SDKs come without their own copies of Claude Code.
+    if !folder.join("python/claude_agent_sdk").exists() {
         command("npm")
-            .args(["install", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix"])
+            .args(["install", "--no-audit", "--no-fund", "--ignore-scripts", "--omit=optional", "--prefix"])
             .arg(&folder)
             .args(NPM_TOOLS)
+            .check()?;
+        command("/usr/bin/python3").args(["-m", "venv"]).arg(folder.join("pip")).check()?;
+        command(folder.join("pip/bin/pip"))
+            .args(["install", "--quiet", "--no-binary", "claude-agent-sdk", PYTHON_SDK, "--target"])
+            .arg(folder.join("python"))
             .check()?;
     }
     Ok(folder)

@@ -33,10 +33,71 @@ impl Setup {
             let field = |name: &str| strings(&server[name]).map(&expand).collect::<Vec<_>>();
             let urls = [field("url"), field("httpUrl")].concat();
             self.endpoints.extend(urls.iter().filter_map(|url| Endpoint::parse(url, true)));
+            self.has_remote_servers |= !urls.is_empty();
+            let logins = [&server["oauth"]["authServerMetadataUrl"], &server["oauth"]["tokenUrl"]];
+            self.endpoints.extend(logins.iter().filter_map(|url| Endpoint::parse(url.as_str()?, false)));
             if let Some(command) = field("command").pop() {
                 let folder = folder.join(field("cwd").concat());
                 self.servers.push(Server::new(name, command, &field("args"), &field("env"), &folder));
             }
         }
+    }
+
+    /// Adds the hosts at which the remote servers' logins are renewed. `store` is the agent's JSON file of those logins.
+    pub(crate) fn add_login_hosts(&mut self, store: &Path) {
+        if self.has_remote_servers {
+            let bytes = file::read_regular(store, LARGEST_FILE).unwrap_or_default();
+            self.add_hosts_of_logins(&serde_json::from_slice(&bytes).unwrap_or_default());
+        }
+    }
+
+    /// A login is an object that names one of the servers. Each agent has its own keys for the rest.
+    fn add_hosts_of_logins(&mut self, stored: &Value) {
+        let is_server = |url: &Value| {
+            url.as_str()
+                .and_then(|url| Endpoint::parse(url, true))
+                .is_some_and(|it| self.endpoints.contains(&it))
+        };
+        if ["serverUrl", "server_url", "mcpServerUrl"].iter().any(|key| is_server(&stored[key])) {
+            self.endpoints.extend(
+                texts_in(stored)
+                    .into_iter()
+                    .filter(|text| text.starts_with("https://"))
+                    .filter_map(|url| Endpoint::parse(url, false)),
+            );
+        } else {
+            parts(stored).for_each(|part| self.add_hosts_of_logins(part));
+        }
+    }
+}
+
+fn parts(value: &Value) -> impl Iterator<Item = &Value> {
+    members(value).map(|(_, member)| member).chain(value.as_array().into_iter().flatten())
+}
+
+fn texts_in(value: &Value) -> Vec<&str> {
+    value.as_str().into_iter().chain(parts(value).flat_map(texts_in)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_configured_servers_login_opens_its_hosts() {
+        let login = |name: &str| json!({"serverUrl": format!("https://{name}.test/mcp"), "discoveryState": {"authorizationServerUrl": format!("https://auth.{name}.test")}});
+        let store = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&store, json!({"mcpOAuth": {"a": login("used"), "b": login("old")}}).to_string())
+            .unwrap();
+        let mut setup = Setup::default();
+        setup.add_servers(&json!({"used": {"url": "https://used.test/mcp"}}), "/".as_ref(), str::to_owned);
+        setup.add_login_hosts(store.path());
+        let hosts: Vec<_> = setup.endpoints.iter().map(|endpoint| endpoint.host.as_str()).collect();
+        assert!(
+            hosts.contains(&"auth.used.test") && !hosts.iter().any(|host| host.contains("old")),
+            "{hosts:?}"
+        );
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod claude;
 mod codex;
+pub mod command_line;
 mod configuration;
 pub mod event;
 mod gemini;
@@ -26,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use setup::{Invocation, Setup};
 use taint_system::process::{Environment, program_name};
+use taint_system::text::{list, shell_word};
 
 use crate::event::Extent;
 
@@ -54,6 +56,16 @@ impl Wiring<'_> {
         let (binary, socket) = (self.binary.to_string_lossy(), self.socket.to_string_lossy());
         [&binary, "hook", "--agent", &agent.to_string(), "--socket", &socket].map(String::from)
     }
+
+    /// The same, for a shell.
+    fn hook_line(&self, agent: Agent) -> String {
+        list(self.hook_command(agent).map(shell_word), " ")
+    }
+}
+
+/// For an agent that has no hooks by the way in which it was started.
+fn start_it_directly(agent: Agent) -> String {
+    format!("put `taint-agent run --` directly before `{agent}`, or run `sudo taint-agent install`")
 }
 
 pub trait Adapter {
@@ -70,6 +82,23 @@ pub trait Adapter {
         environment: &mut Environment,
         wiring: &Wiring,
     ) -> Result<()>;
+
+    /// The administrator's file that hooks it wherever it starts, and what that holds.
+    fn managed_file(&self, wiring: &Wiring) -> (PathBuf, String);
+
+    /// Fails, with the cause and the fix, if the agent would work without our hooks as it has been started.
+    /// The caller sees to it that this has the user's rights.
+    fn check_hooks(&self, invocation: &Invocation, wiring: &Wiring) -> Result<()>;
+
+    /// The files that can change the outcome of [`Self::check_hooks`] while the agent runs.
+    fn hook_switches(&self, _invocation: &Invocation) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Whether a command can make the agent go on without a hook that has this environment.
+    fn can_skip_hook(&self, _environment: &Environment) -> bool {
+        false
+    }
 
     /// Reads the agent's configuration. The caller sees to it that this has the user's rights.
     fn setup(&self, invocation: &Invocation) -> Setup;
@@ -119,11 +148,10 @@ impl Deref for Agent {
 }
 
 impl Agent {
+    pub const ALL: [Self; 3] = [Self::Claude, Self::Codex, Self::Gemini];
+
     pub fn started_by(program: &str) -> Option<Self> {
-        <Self as clap::ValueEnum>::value_variants()
-            .iter()
-            .copied()
-            .find(|agent| agent.is_program(program_name(program)))
+        Self::ALL.into_iter().find(|agent| agent.is_program(program_name(program)))
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Profile {
     /// No hook reports an MCP call that failed.
     #[serde(default)]
     pub silent_on_failure: bool,
+    /// The subcommands that start no conversation.
+    pub errands: Vec<String>,
     provider: Vec<Provider>,
 }
 

@@ -10,6 +10,8 @@ use taint_system::text::digest;
 use url::{Host, Url};
 
 const LONGEST_HOST: usize = 254;
+/// No command line holds this.
+const UNNAMED: &str = "\0";
 /// How agents hand a shell its command.
 const SHELL_FLAGS: [&str; 2] = ["-c", "-lc"];
 
@@ -45,6 +47,8 @@ pub struct Setup {
     pub has_form_hooks: bool,
     pub endpoints: Vec<Endpoint>,
     pub servers: Vec<Server>,
+    #[serde(skip)]
+    pub(crate) has_remote_servers: bool,
     /// Files and folders that hold the agent's own login.
     pub login: Vec<PathBuf>,
     /// What configures it in this launch, beyond the paths in `doors.toml`.
@@ -128,6 +132,15 @@ impl Server {
             files,
             is_helper: false,
         }
+    }
+
+    /// Stands for the servers whose configuration the agent gets where nobody else can read it.
+    pub fn unnamed() -> Self {
+        Self::new("", UNNAMED.into(), &[], &[], Path::new("/"))
+    }
+
+    pub fn is_unnamed(&self) -> bool {
+        self.command == UNNAMED
     }
 
     pub fn is_same_command(&self, other: &Self) -> bool {

@@ -1,10 +1,11 @@
-//! Sees an agent in a command line that starts with a well-known wrapper, to refuse what would have no hooks.
+//! Knows the programs that only start another, such as `timeout`, and the agents behind them.
 
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
-use taint_system::process::{Environment, program_name};
+use anyhow::Result;
+use taint_system::process::{Environment, Process, program_name};
 
+use crate::setup::Invocation;
 use crate::{Agent, Wiring, claude, texts};
 
 const WRAPPERS: [&str; 11] =
@@ -21,13 +22,48 @@ pub fn wire(arguments: &[OsString], environment: &mut Environment, wiring: &Wiri
         Some((place, Agent::Claude)) => {
             claude::settings::wire(&mut arguments[place..].to_vec(), &mut environment.clone(), wiring)?
         }
-        Some((_, agent)) => {
-            bail!("{agent} has no hooks behind a wrapper: put `taint-agent run --` directly before `{agent}`")
-        }
+        Some((place, agent)) => Invocation::here(&texts(&arguments[place..]), environment, |invocation| {
+            agent.check_hooks(invocation, wiring)
+        })?,
         None => {}
     }
     claude::settings::wire_descendants(environment, wiring);
     Ok(())
+}
+
+/// Whether a command line is that of well-known wrappers around an agent.
+pub fn names_agent(words: &[String]) -> bool {
+    wrapped_agent(words).is_some()
+}
+
+/// Whether nothing but wrappers has run on the way to `agent` since its session's first label. Any other
+/// program could have been a stranger's, and have left its code in the agent.
+///
+/// `late_execs` counts the execs since then that have led to a process, its forerunners' included. It gives
+/// None for a process that does not come from the session's command, or that comes from an agent.
+pub fn is_relayed(agent: Process, late_execs: impl Fn(Process) -> Option<u32>) -> bool {
+    for process in agent.ancestors() {
+        let (Some(count), Ok(stat)) = (late_execs(process), process.stat()) else { return false };
+        match count.checked_sub(late_execs(Process(stat.parent)).unwrap_or(0)) {
+            _ if count == 0 => return true,
+            Some(0) if stat.only_forked => {}
+            Some(1) if process == agent || is_relay(process) => {}
+            _ => return false,
+        }
+        if count == 1 && late_execs(Process(stat.parent)).is_none() {
+            return true;
+        }
+    }
+    false
+}
+
+fn is_relay(process: Process) -> bool {
+    let program = process.executable();
+    let name = program_name(program.to_str().unwrap_or_default());
+    WRAPPERS.contains(&name)
+        || name == "xargs"
+        || ["bash", "dash", "sh"].contains(&name)
+            && process.arguments().get(1).is_some_and(|flag| flag == "-c")
 }
 
 fn wrapped_agent(words: &[String]) -> Option<(usize, Agent)> {

@@ -42,6 +42,7 @@ pub struct Kernel {
     parent_name: String,
     runtime: PathBuf,
     programs: Programs,
+    _agent_watch: OwnedFd,
     events: Mutex<(RingBuf<MapData>, aya_log::EbpfLogger<&'static dyn log::Log>)>,
     judge: Judge,
     /// Ended sessions that are still in the tables, oldest first.
@@ -61,6 +62,7 @@ impl Kernel {
             tables,
             parent_name: parent_name.into(),
             runtime,
+            _agent_watch: programs.watch_for_agents()?,
             programs,
             events,
             judge,

@@ -9,7 +9,8 @@ impl Policy {
     /// Treats `@file` and `@server:resource` mentions, MCP prompts and `!command` as the tool
     /// calls that would bring the same text.
     pub fn fired_by_prompt(&self, prompt: &str) -> Vec<Fired> {
-        let mut all = Vec::new();
+        let always = Fired { rule: "prompt_labels".into(), labels: self.prompt_labels.clone() };
+        let mut all = Vec::from_iter(Some(always).filter(|fired| !fired.labels.is_empty()));
         for (name, input) in implied_calls(prompt) {
             for fired in self.fired(&ToolCall { name, input: &input }, Timing::Any) {
                 if !all.contains(&fired) {

@@ -17,6 +17,7 @@ pub struct Policy {
     pub(crate) audit_only: bool,
     pub(crate) permits_grants: bool,
     pub(crate) follows_taintguard: bool,
+    pub(crate) prompt_labels: Labels,
     pub(crate) task: Option<Task>,
     pub(crate) warnings: Vec<String>,
     pub(crate) places: Places,

@@ -8,11 +8,13 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
-use taint_agents::Agent;
+use taint_agents::setup::Invocation;
+use taint_agents::{Agent, Wiring};
 use taint_policy::{Inputs, Policy};
 use taint_system::delegate::become_user;
 use taint_system::file::FileId;
 use taint_system::lines;
+use taint_system::paths::shell_prefix;
 use taint_system::user::User;
 use taint_wire::protocol::{Reply, Start};
 use taint_wire::session::Grant;
@@ -26,6 +28,7 @@ use crate::{Replay, Survey};
 #[derive(Serialize, Deserialize)]
 pub enum Job {
     Survey(Box<Start>),
+    CheckHooks { start: Box<Start>, binary: PathBuf, socket: PathBuf },
     CompilePolicy(Inputs),
     Tracks { file: OsString, content_of: Option<FileId> },
     TracksFilesIn { workspace: PathBuf, folder: PathBuf },
@@ -48,6 +51,18 @@ impl Job {
     fn run(self, user: &User, repositories: &mut Repositories) -> Result<Value> {
         Ok(match self {
             Self::Survey(start) => to_value(Survey::of(user, &start)?),
+            Self::CheckHooks { start, binary, socket } => {
+                let Start { arguments, environment, folder, agent, .. } = &*start;
+                let invocation = Invocation { arguments, environment, folder, home: &user.home };
+                let wiring = Wiring { binary: &binary, socket: &socket, shell: &shell_prefix(&socket) };
+                to_value(
+                    agent
+                        .unwrap_or_default()
+                        .check_hooks(&invocation, &wiring)
+                        .err()
+                        .map(|fault| format!("{fault:#}")),
+                )
+            }
             Self::CompilePolicy(inputs) => to_value(Policy::compile(&inputs).map(drop)?),
             Self::Tracks { file, content_of } => to_value(repositories.tracks(Path::new(&file), content_of)),
             Self::TracksFilesIn { workspace, folder } => {

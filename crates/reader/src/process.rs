@@ -88,6 +88,12 @@ impl<'a> Reader<'a> {
         self.ask(Job::Survey(Box::new(start.clone())))
     }
 
+    /// Why an agent that has been started so would work without the hooks of the daemon at `socket`.
+    pub fn hook_fault(&mut self, start: &Start, socket: &Path) -> Result<Option<String>> {
+        let binary = taint_system::paths::own_binary()?;
+        self.ask(Job::CheckHooks { start: Box::new(start.clone()), binary, socket: socket.into() })
+    }
+
     /// Fails unless these compile within the limit. A project's file that is too much is taken out
     /// instead, with a warning, since a repository must not be able to keep the guard from starting.
     pub fn vet_policy(&mut self, inputs: &mut Inputs) -> Result<Option<String>> {

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
 use parking_lot::{Condvar, Mutex};
+use taint_agents::wrappers::is_relayed;
 use taint_system::lines;
 use taint_system::process::Process;
 use taint_wire::client::Client;
@@ -95,6 +96,10 @@ impl DaemonLink {
                 return;
             }
             FromDaemon::Enforce { serial, enforcement } => (serial, supervisor.enforce(*enforcement)),
+            FromDaemon::Vouch { serial, pid } => {
+                let is_relayed = is_relayed(Process(pid), |process| supervisor.tree.late_execs(process));
+                (serial, is_relayed.then_some(()).context("another program has led to it"))
+            }
             FromDaemon::Protect { serial, files, suspects } => {
                 supervisor.credentials.write().extend(files);
                 supervisor.suspects.write().add(suspects);

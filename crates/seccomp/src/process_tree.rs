@@ -24,8 +24,10 @@ pub struct ProcessTree {
     pub shares_descriptors: AtomicBool,
     /// The command is a known agent, and its id is still its own.
     has_agent: AtomicBool,
-    /// An agent that the command has started.
-    wrapped_agent: RwLock<Option<Identity>>,
+    /// The agents that the command has started.
+    wrapped_agents: RwLock<Vec<Identity>>,
+    /// How often each process has called exec under a label since there was such an agent.
+    late_execs: RwLock<HashMap<(u32, u64), u32>>,
     /// By id and start time, which tells each from a later process with its id.
     launches: RwLock<HashMap<(u32, u64), Launch>>,
 }
@@ -46,6 +48,8 @@ pub struct Member {
     pub agents_fork: bool,
     /// It has a tool's rights, but the agent acts on its answer.
     is_hook: bool,
+    /// It comes from the command and from no agent, so it may start one.
+    is_wrapper: bool,
 }
 
 impl Member {
@@ -73,20 +77,63 @@ impl ProcessTree {
             has_traced: false.into(),
             shares_descriptors: false.into(),
             has_agent: has_agent.into(),
-            wrapped_agent: RwLock::default(),
+            wrapped_agents: RwLock::default(),
+            late_execs: RwLock::default(),
             launches: RwLock::default(),
         }
     }
 
-    pub fn agent(&self) -> Option<u32> {
-        let wrapped = || self.wrapped_agent.read().filter(|agent| agent.is_alive()).map(|agent| agent.pid);
-        self.command.get().copied().filter(|_| self.has_agent.load(Ordering::SeqCst)).or_else(wrapped)
+    pub fn is_agent(&self, pid: u32) -> bool {
+        self.command.get() == Some(&pid) && self.has_agent.load(Ordering::SeqCst)
+            || self.wrapped_agents.read().iter().any(|agent| agent.pid == pid && agent.is_alive())
+    }
+
+    pub fn has_wrapped_agents(&self) -> bool {
+        !self.wrapped_agents.read().is_empty()
+    }
+
+    /// Whether the command is an agent itself, so that any other is one of its tools.
+    pub fn has_direct_agent(&self) -> bool {
+        self.has_agent.load(Ordering::SeqCst)
+    }
+
+    /// An exec that fails counts too, except before a process's first.
+    pub fn count_exec(&self, process: Process) {
+        self.change_late_execs(
+            process,
+            |stat, count| if stat.only_forked { count.max(1) } else { count + 1 },
+        );
+    }
+
+    /// For a process that may have children which it did not make.
+    pub fn disown(&self, process: Process) {
+        self.change_late_execs(process, |_, count| count + 2);
+    }
+
+    fn change_late_execs(&self, process: Process, change: impl FnOnce(Stat, u32) -> u32) {
+        let Ok(stat) = process.stat() else { return };
+        let mut counts = self.late_execs.write();
+        if counts.len() == counts.capacity() {
+            counts.retain(|&(pid, _), _| Process(pid).is_alive());
+        }
+        let count = counts.entry((process.0, stat.started)).or_default();
+        *count = change(stat, *count).min(u16::MAX.into());
+    }
+
+    /// See [`taint_agents::wrappers::is_relayed`].
+    pub fn late_execs(&self, process: Process) -> Option<u32> {
+        // The first process of a namespace adopts its orphans.
+        self.member(process).filter(|member| member.is_wrapper && process.shares_namespace("pid"))?;
+        let own = |it: Process| {
+            Some(self.late_execs.read().get(&(it.0, it.stat().ok()?.started)).copied().unwrap_or(0))
+        };
+        process.ancestors().take_while(|it| it.0 != self.supervisor).map(own).sum()
     }
 
     /// Takes on the roles that the daemon has given out.
     pub fn learn_roles(&self, enforcement: &Enforcement) {
-        let before = std::mem::replace(&mut *self.wrapped_agent.write(), enforcement.wrapped_agent);
-        if before != enforcement.wrapped_agent {
+        let before = std::mem::replace(&mut *self.wrapped_agents.write(), enforcement.wrapped_agents.clone());
+        if before.first() != enforcement.wrapped_agents.first() {
             // What an earlier agent has left running is a tool now.
             self.launches.write().clear();
         }
@@ -153,18 +200,21 @@ impl ProcessTree {
     }
 
     fn place(&self, pid: u32, stat_of: &dyn Fn(u32) -> Option<Stat>) -> Option<Member> {
-        let (stat, agent) = (stat_of(pid)?, self.agent());
-        let mut role = if agent == Some(pid) { Role::Agent } else { Role::Tool };
-        let (mut ancestor, mut its, mut is_hook) = (pid, stat, false);
+        let stat = stat_of(pid)?;
+        let mut role = if self.is_agent(pid) { Role::Agent } else { Role::Tool };
+        let (mut ancestor, mut its, mut is_hook, mut is_wrapper) =
+            (pid, stat, false, self.has_wrapped_agents());
         loop {
+            is_wrapper = is_wrapper && !self.is_agent(ancestor);
             match self.launches.read().get(&(ancestor, its.started)) {
                 Some(Launch::Server) => role = Role::Server,
                 Some(Launch::Hook) => is_hook = true,
                 None => {}
             }
             if its.parent == self.supervisor {
-                let agents_fork = stat.only_forked && agent == Some(stat.parent);
-                return Some(Member { pid, role, stat, agents_fork, is_hook });
+                let agents_fork = stat.only_forked && self.is_agent(stat.parent);
+                is_wrapper &= self.command.get() == Some(&ancestor);
+                return Some(Member { pid, role, stat, agents_fork, is_hook, is_wrapper });
             }
             // A parent that is younger than its child only has the id of one that has gone.
             let parent = stat_of(its.parent).filter(|parent| parent.started <= its.started)?;
@@ -176,6 +226,7 @@ impl ProcessTree {
     pub fn relation(&self, caller: &Member, task: Process) -> Target {
         match self.member(task) {
             Some(member) if member.pid == caller.pid => Target::Itself,
+            Some(member) if member.is_wrapper => Target::Member(Role::Agent),
             Some(member) => Target::Member(member.owner()),
             None => Target::Outsider,
         }

@@ -5,10 +5,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::io::Errno;
+use taint_agents::command_line::CommandLine;
 use taint_agents::is_hook_command;
 use taint_system::process::Process;
 use taint_system::syscall::field;
-use taint_wire::supervisor::Query;
+use taint_wire::backend::Scope;
+use taint_wire::supervisor::{FromSupervisor, Query};
 
 use crate::call::{Call, Outcome, Reply};
 use crate::files::mounting::remount;
@@ -27,14 +29,24 @@ pub fn exec(call: &Call) -> Outcome {
     if stat.only_forked && stat.parent == tree.supervisor && *tree.command.get_or_init(|| pid) == pid {
         call.ask(Query::Start { pid })?.then_some(()).ok_or(Errno::PERM)?;
         tree.is_running.store(true, SeqCst);
+        report_agent(call, pid);
         return Ok(Reply::Continue);
     }
+    if !tree.has_direct_agent() {
+        let pid = call.task.pid()?;
+        if tree.has_wrapped_agents() && !call.is_clean() {
+            tree.count_exec(Process(pid));
+        }
+        report_agent(call, pid);
+    }
     if stat.only_forked
-        && tree.agent() == Some(stat.parent)
+        && tree.is_agent(stat.parent)
         && let caller = call.caller()?
         && caller.agents_fork
     {
-        let arguments = arguments(call.task, call.args[0]).unwrap_or_default();
+        let arguments = arguments(call.task, call.args[0], MOST_ARGUMENTS)
+            .filter(|all| (all.len() as u64) < MOST_ARGUMENTS)
+            .unwrap_or_default();
         let is_hook = is_hook_command(&arguments);
         let is_server = call.ask(Query::Launch { pid: caller.pid, arguments })?;
         let launch = is_server.then_some(Launch::Server).or(is_hook.then_some(Launch::Hook));
@@ -47,15 +59,29 @@ pub fn exec(call: &Call) -> Outcome {
     Ok(Reply::Continue)
 }
 
-fn arguments(task: Process, list: u64) -> Result<Vec<String>, Errno> {
+/// Where eBPF holds the session, it does this.
+fn report_agent(call: &Call, pid: u32) {
+    /// An interpreter, its options and its script.
+    const ENOUGH: u64 = 4;
+    if call.supervisor.scope == Scope::Everything
+        && let Some(arguments) =
+            arguments(call.task, call.args[0], ENOUGH).filter(|it| CommandLine::parse(it).is_some())
+    {
+        call.supervisor.daemon.report(&FromSupervisor::AgentStarts { pid, arguments });
+    }
+}
+
+fn arguments(task: Process, list: u64, most: u64) -> Option<Vec<String>> {
     let mut arguments = Vec::new();
-    for index in 0..MOST_ARGUMENTS {
-        match u64::from_ne_bytes(field(&task.read(list.wrapping_add(8 * index), 8)?, 0)?) {
-            0 => return Ok(arguments),
-            at => arguments.push(String::from_utf8_lossy(&task.read_string(at, LONGEST_ARGUMENT)?).into()),
+    for index in 0..most {
+        match u64::from_ne_bytes(field(&task.read(list.wrapping_add(8 * index), 8).ok()?, 0).ok()?) {
+            0 => break,
+            at => {
+                arguments.push(String::from_utf8_lossy(&task.read_string(at, LONGEST_ARGUMENT).ok()?).into())
+            }
         }
     }
-    Err(Errno::TOOBIG)
+    Some(arguments)
 }
 
 /// `(flags)`, for a process and not a thread.
@@ -63,18 +89,24 @@ pub fn clone(call: &Call) -> Outcome {
     let tree = &call.supervisor.tree;
     tree.shares_descriptors.fetch_or(call.int(0) & libc::CLONE_FILES != 0, SeqCst);
     // A shell could make a process that looks like the agent's own child.
-    if call.int(0) & libc::CLONE_PARENT != 0 && tree.agent() == Some(call.task.stat()?.parent) {
-        call.refuse_to("start a process as the agent's child")?;
+    if call.int(0) & libc::CLONE_PARENT != 0 {
+        let parent = call.task.stat()?.parent;
+        if tree.is_agent(parent) {
+            call.refuse_to("start a process as the agent's child")?;
+        }
+        tree.disown(Process(parent));
     }
     Ok(Reply::Continue)
 }
 
 /// An orphan that the agent adopted would look like its own child. So it is told that the kernel cannot do this.
 pub fn adopt_orphans(call: &Call) -> Outcome {
-    match call.supervisor.tree.agent() == Some(call.task.pid()?) {
-        true => Err(Errno::INVAL.into()),
-        false => Ok(Reply::Continue),
+    let (tree, pid) = (&call.supervisor.tree, call.task.pid()?);
+    if tree.is_agent(pid) {
+        return Err(Errno::INVAL.into());
     }
+    tree.disown(Process(pid));
+    Ok(Reply::Continue)
 }
 
 /// `(pid)`: ptrace, and reading or writing a process's memory.

@@ -32,8 +32,7 @@ impl Session {
             other => other.clone(),
         };
         if let Target::Host { name, port } = &target {
-            let (permissions, is_agent) =
-                (self.permissions(live), refusal.pid == self.info.leader.pid && self.info.agent.is_some());
+            let (permissions, is_agent) = (self.permissions(live), self.is_agent(live, refusal.pid));
             if permissions.opens_name(if is_agent { Role::Agent } else { Role::Tool }, name, *port) {
                 return None;
             }

@@ -7,6 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use taint_agents::Agent;
+use taint_agents::claude::shell::has_prefix;
 use taint_agents::event::{Answer, Call, Decision, Event, HookReport, UNREPORTED_END};
 use taint_agents::notice::PREFIX;
 use taint_credentials::Credential;
@@ -15,6 +17,7 @@ use taint_rules::{Role, State};
 use taint_services::secrets::Secrets;
 use taint_store::labels::Durability;
 use taint_system::file::{FileId, expand_home};
+use taint_system::process::Environment;
 use taint_system::text::{list, plain, quoted, visible};
 use taint_wire::backend::Mechanism;
 use taint_wire::refusal::{Refusal, Target};
@@ -106,8 +109,11 @@ impl Session {
         Ok(answer)
     }
 
-    pub fn set_prefix(&self, has_prefix: bool) {
-        self.live.lock().has_prefix = has_prefix;
+    /// Learns how the agent is wired from the environment that it has given its hook.
+    pub fn saw_hook(&self, agent: Agent, environment: &Environment) {
+        let live = &mut *self.live.lock();
+        live.has_prefix = agent == Agent::Claude && has_prefix(environment);
+        live.can_skip_hook = agent.can_skip_hook(environment);
     }
 
     fn has_open_calls(&self) -> bool {
@@ -163,6 +169,7 @@ impl Session {
         self.names_ready.wait();
         let mut guard = self.live.lock();
         let live = &mut *guard;
+        live.has_had_call = true;
         // Nothing runs while an earlier label is unenforced or unstored.
         self.hold(live, Vec::new())?;
         // Claude Code drops a form that comes while it is starting.
@@ -284,6 +291,12 @@ impl Session {
         }
         if call.is_shell() && call.input["command"].as_str().is_some_and(|line| self.would_pose(line)) {
             return deny("posing", "the command would pass for the agent's hook or one of its MCP servers");
+        }
+        if call.is_shell() && live.can_skip_hook && state != State::Clean {
+            return deny(
+                "fragile-hook",
+                "a command could make this agent skip its hooks, unless it is started with `taint-agent run`",
+            );
         }
         let has_gap =
             self.info.launcher.is_none() && self.info.mechanisms.doors == Mechanism::None && !live.has_prefix;

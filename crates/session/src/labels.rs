@@ -126,12 +126,14 @@ impl Session {
         live.memory.missed_something();
         live.secret_origins.extend(live.history.labels().contains(&Label::SECRET).then_some(None));
         live.is_heard = !live.history.conversations.is_empty();
+        live.has_had_call = live.is_heard;
         live.working.is_busy = true;
         live.news.labels_grew = !added.is_empty();
         live.services.is_off = live.history.project.is_none() && !live.history.sources.is_empty();
         self.start_services(live);
         added.into_iter().for_each(|source| self.log(Entry::Label(source)));
-        let recorded = if self.info.leader.is_alive() { self.record_work(live) } else { Ok(()) };
+        let recorded =
+            if self.info.is_wrapped || self.info.leader.is_alive() { self.record_work(live) } else { Ok(()) };
         if let Err(error) = self.store(live, Durability::PowerLoss).and(self.enforce(live)).and(recorded) {
             tracing::error!("session {}: {error:#}", self.id());
         }

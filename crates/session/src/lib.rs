@@ -98,8 +98,11 @@ struct Live {
     /// Some hook has reported.
     is_heard: bool,
     has_greeted: bool,
+    has_had_call: bool,
     /// The agent starts its commands through the shell prefix, which can close the doors on each.
     has_prefix: bool,
+    /// A command could make the agent go on without its hook.
+    can_skip_hook: bool,
     memory: Memory,
     followed: taintguard::Followed,
     /// The last labelled content, also when it brought no new label.
@@ -207,14 +210,20 @@ impl Session {
         self.enforce(live)
     }
 
-    /// Gives the history to a successor, provided that the session is clean.
+    /// Gives the history to a successor, provided that the session is clean or has been waiting for its agent.
     pub fn hand_over(&self) -> Option<History> {
         let live = &mut *self.live.lock();
-        live.is_replaced = live.history.sources.is_empty() && self.state_of(live) == State::Clean;
+        live.is_replaced =
+            live.history.sources.is_empty() && self.state_of(live) == State::Clean || self.awaits_agent();
         live.is_replaced.then(|| {
             self.log_repeats(live);
+            live.services.stop();
             live.history.clone()
         })
+    }
+
+    pub fn awaits_agent(&self) -> bool {
+        self.info.expects_agent && self.info.agent.is_none()
     }
 
     /// Whether the agent is at work although none of its hooks has reported.

@@ -1,10 +1,13 @@
 //! Tells what the agent has just started: an MCP server, its hook, or a tool.
 
+use anyhow::Result;
 use taint_agents::{Agent, is_hook_command};
+use taint_policy::BuiltInSource;
 use taint_rules::Role;
-use taint_system::process::{Process, program_name};
+use taint_store::labels::Durability;
+use taint_system::process::{Identity, Process, program_name};
 
-use crate::Session;
+use crate::{Live, Session};
 
 /// What Claude Code runs by itself: to update its plugins, and to know its terminal and its pull request.
 pub const AGENTS_HELPERS: [&str; 5] = ["gh", "git", "npm", "ssh", "tmux"];
@@ -23,9 +26,7 @@ impl Session {
         let Ok(identity) = process.identity() else { return Role::Tool };
         let live = &mut *self.live.lock();
         if let Some(server) = server {
-            live.history.servers.retain(|(earlier, _)| earlier.is_alive());
-            live.history.servers.push((identity, server));
-            self.store_or_complain(live);
+            self.note_server(live, identity, server);
             return Role::Server;
         }
         if is_helper {
@@ -34,6 +35,43 @@ impl Session {
             live.launches.hook_starts(identity);
         }
         Role::Tool
+    }
+
+    fn note_server(&self, live: &mut Live, process: Identity, place: usize) {
+        live.history.servers.retain(|(earlier, _)| earlier.is_alive());
+        live.history.servers.push((process, place));
+        self.store_or_complain(live);
+    }
+
+    /// Whether a child of the agent that is no command counts as a server, where their configuration cannot be
+    /// read. It does until the first tool call, since only the user's own program has had a say by then.
+    pub fn takes_as_unnamed_server(&self, process: Process) -> bool {
+        let place = self.info.setup.servers.iter().position(|server| server.is_unnamed());
+        let (Some(place), Ok(identity)) = (place, process.identity()) else { return false };
+        let live = &mut *self.live.lock();
+        let is_server = !live.has_had_call
+            && process.parent() == Ok(self.leader())
+            && live.history.sources.iter().all(|source| source.rule != BuiltInSource::Unreviewed.id());
+        if is_server {
+            self.note_server(live, identity, place);
+        }
+        is_server
+    }
+
+    pub fn agents(&self) -> Vec<Identity> {
+        self.info.agents(&self.live.lock().history)
+    }
+
+    /// For one more agent of a wrapper's.
+    pub fn add_agent(&self, agent: Identity) -> Result<()> {
+        let live = &mut *self.live.lock();
+        live.history.later_agents.retain(|earlier| earlier.is_alive());
+        live.history.later_agents.push(agent);
+        self.store(live, Durability::Crash)
+    }
+
+    pub(crate) fn is_agent(&self, live: &Live, pid: u32) -> bool {
+        self.info.agents(&live.history).iter().any(|agent| agent.pid == pid)
     }
 
     /// Where no kernel table has the roles. Never the agent's, which is not inherited.

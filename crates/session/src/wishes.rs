@@ -76,7 +76,7 @@ impl Session {
 
     /// Whether nobody has asked for this: it is telemetry, or the agent's own upkeep.
     pub(crate) fn is_background(&self, live: &Live, refusal: &Refusal) -> bool {
-        let (process, agent) = (Process(refusal.pid), self.leader());
+        let process = Process(refusal.pid);
         let is_helpers = || {
             // One that has ended is known only by its name.
             let may_have_been = || {
@@ -88,7 +88,7 @@ impl Session {
         };
         // What the agent connects to for a tool call has been opened by its hook.
         let is_agents =
-            || self.info.agent.is_some_and(|kind| process == agent || kind == Agent::Claude && is_helpers());
+            || self.is_agent(live, refusal.pid) || self.info.agent == Some(Agent::Claude) && is_helpers();
         match &refusal.target {
             Target::Host { name, .. } => taint_services::is_background(name) || is_agents(),
             Target::Address { .. } | Target::Service { .. } | Target::Socket { .. } => is_agents(),

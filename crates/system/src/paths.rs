@@ -76,6 +76,11 @@ impl Paths {
         self.runtime.join(SIGNER_NAME)
     }
 
+    /// The list of what `install` has created.
+    pub fn receipt(&self) -> PathBuf {
+        self.state.join("installed.json")
+    }
+
     /// Holds a folder of stand-ins for each session.
     pub fn stand_ins(&self) -> PathBuf {
         self.runtime.join("stand-ins")

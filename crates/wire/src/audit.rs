@@ -14,6 +14,8 @@ use crate::refusal::{Target, program};
 use crate::session::{Grant, Source, Tally};
 
 pub const FORMAT: u32 = 1;
+/// Starts the `daemon` record about an agent that would have worked unprotected.
+pub const AGENT_STOPPED: &str = "stopped an agent";
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {

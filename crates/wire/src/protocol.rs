@@ -151,6 +151,8 @@ pub struct Start {
     pub environment: Environment,
     pub folder: PathBuf,
     pub agent: Option<Agent>,
+    /// The command is the user's own program, which starts an agent.
+    pub starts_agent: bool,
     pub headless: bool,
     pub preset: Option<Preset>,
     pub audit_only: bool,

@@ -136,9 +136,9 @@ pub struct Enforcement {
     pub daemon: u32,
     /// Always reachable, so that hooks can report.
     pub control_socket: PathBuf,
-    /// The agent, if the session's command has started it.
+    /// The agents that the session's command has started. The first may have ended.
     #[serde(default)]
-    pub wrapped_agent: Option<Identity>,
+    pub wrapped_agents: Vec<Identity>,
     /// The servers that the agent started before it was known as one.
     #[serde(default)]
     pub early_servers: Vec<Identity>,

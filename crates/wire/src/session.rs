@@ -44,6 +44,12 @@ pub struct SessionInfo {
     /// A program of the user's started the agent, and may still be running as a tool.
     #[serde(default)]
     pub is_wrapped: bool,
+    /// The user has said that the command starts an agent.
+    #[serde(default)]
+    pub expects_agent: bool,
+    /// The file that a wrapped agent runs.
+    #[serde(default)]
+    pub agent_program: PathBuf,
     pub setup: Setup,
     /// The other worktrees of the workspace's repository.
     #[serde(default)]
@@ -61,6 +67,11 @@ pub struct SessionInfo {
 }
 
 impl SessionInfo {
+    /// The leader comes first, also once it has ended.
+    pub fn agents(&self, history: &History) -> Vec<Identity> {
+        self.agent.map(|_| self.leader).into_iter().chain(history.later_agents.iter().copied()).collect()
+    }
+
     /// `sources`, and the one that an agent's `untrusted` brings along.
     pub fn with_own_files(&self, policy: &Policy, mut sources: Vec<Source>) -> Vec<Source> {
         let is_due = self.agent.is_some()
@@ -91,6 +102,8 @@ pub struct History {
     /// Where the agent writes each of them down.
     pub transcripts: BTreeMap<String, PathBuf>,
     pub refusals: Vec<Tally>,
+    /// The agents that a wrapper has started beside or after the leader.
+    pub later_agents: Vec<Identity>,
     /// Running MCP servers, each with its place in the recorded set-up.
     pub servers: Vec<(Identity, usize)>,
     /// The credentials that each server has opened as its own.

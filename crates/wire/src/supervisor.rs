@@ -123,6 +123,11 @@ pub enum FromDaemon {
         serial: u64,
         yes: bool,
     },
+    /// Fails unless only wrappers have led to this process since the first label.
+    Vouch {
+        serial: u64,
+        pid: u32,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,6 +148,11 @@ pub enum FromSupervisor {
     Refused(Refusal),
     /// A tool is reaching the outside.
     Fetching {
+        pid: u32,
+        arguments: Vec<String>,
+    },
+    /// A process is about to execute an agent.
+    AgentStarts {
         pid: u32,
         arguments: Vec<String>,
     },

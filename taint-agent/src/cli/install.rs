@@ -4,19 +4,21 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use taint_agents::{Wiring, claude};
+use taint_agents::{Agent, Wiring, claude};
 use taint_system::paths::{self, SYSTEM_SOCKET, SYSTEM_STATE};
 use taint_wire::client::Client;
-use taint_wire::protocol::{Request, Status};
+use taint_wire::protocol::{Description, Request, Status};
 
 use super::say;
 
 const OWN_COPY: &str = "/usr/local/bin/taint-agent";
 const RECEIPT: &str = "/var/lib/taint-agent/installed.json";
+/// The exit status where the service runs, but only for `run`.
+const NO_HOOKS: u8 = 3;
 const UNIT_FOLDER: &str = "/etc/systemd/system";
 /// Name, text, and the target that wants it.
 const UNITS: [(&str, &str, &str); 2] = [
@@ -44,15 +46,33 @@ struct Receipt {
     created: Vec<PathBuf>,
 }
 
+type Files = Vec<(PathBuf, Content)>;
+
 enum Content {
     File { bytes: Vec<u8>, mode: u32 },
     Link(PathBuf),
 }
 
-pub fn install(options: &Options) -> Result<()> {
+pub fn install(options: &Options) -> Result<ExitCode> {
     options.check_machine()?;
     let mut receipt = options.receipt()?;
-    let plan = plan(options)?;
+    let (service, mut hooks) = plan(options)?;
+    // Claude Code alone has a folder to which anyone can add a file.
+    let is_theirs = |path: &PathBuf| {
+        *path != claude::managed_path()
+            && !receipt.created.contains(path)
+            && options.place(path).symlink_metadata().is_ok()
+    };
+    for (path, content) in hooks.extract_if(.., |(path, _)| is_theirs(path)) {
+        if let Content::File { bytes, .. } = content {
+            say(format!(
+                "{} is not taint-agent's, and stays as it is. Unless it holds the following, that agent starts only under `taint-agent run`:\n{}",
+                path.display(),
+                String::from_utf8_lossy(&bytes)
+            ))?;
+        }
+    }
+    let plan: Vec<_> = service.iter().chain(&hooks).collect();
     for (path, _) in plan.iter().filter(|(path, _)| !receipt.created.contains(path)) {
         ensure!(
             options.place(path).symlink_metadata().is_err(),
@@ -69,17 +89,30 @@ pub fn install(options: &Options) -> Result<()> {
     }
     let receipt =
         (RECEIPT.into(), Content::File { bytes: serde_json::to_vec_pretty(&receipt)?, mode: 0o600 });
-    // The hook comes last, since it blocks every tool call while no daemon answers.
-    let (hook, rest) = plan.split_last().context("nothing to install")?;
-    std::iter::once(&receipt).chain(rest).try_for_each(|(path, content)| options.write(path, content))?;
+    std::iter::once(&receipt).chain(&service).try_for_each(|(path, content)| options.write(path, content))?;
     options.systemctl(&["daemon-reload"])?;
     options.systemctl(&["start", UNITS[0].0])?;
     options.systemctl(&["restart", UNITS[1].0])?;
-    options.write(&hook.0, &hook.1)?;
-    if !options.dry_run && options.root.is_none() {
-        say("Installed. Each new `claude` is covered; `taint-agent doctor` proves it.")?;
+    let is_live = !options.dry_run && options.root.is_none();
+    // The hooks come last, since they block every tool call unless a daemon can hold their agent.
+    if is_live
+        && let Some(problem) =
+            Client::call_patiently::<Description>(Some(SYSTEM_SOCKET.as_ref()), &Request::Describe)?.problem
+    {
+        hooks.iter().for_each(|(path, _)| _ = fs::remove_file(path));
+        eprintln!(
+            "taint-agent: the service runs, but here it cannot hold an agent that is already running, so no hooks were \
+             installed: {problem}. That is usual in WSL2 and in containers. Start agents with `taint-agent run`"
+        );
+        return Ok(NO_HOOKS.into());
     }
-    Ok(())
+    hooks.iter().try_for_each(|(path, content)| options.write(path, content))?;
+    if is_live {
+        say(
+            "Installed. Each new `claude`, `codex` and `gemini` is covered; `taint-agent doctor` proves it.",
+        )?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 pub fn uninstall(options: &Options) -> Result<()> {
@@ -116,16 +149,14 @@ pub fn uninstall(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn hook_file() -> PathBuf {
-    Path::new(claude::MANAGED_FOLDER).join("managed-settings.d/taint-agent.json")
-}
-
 /// Whether any part of an installation is on this machine.
 pub fn has_traces() -> bool {
-    hook_file().exists() || UNITS.iter().any(|(name, ..)| Path::new(UNIT_FOLDER).join(name).exists())
+    claude::managed_path().exists()
+        || UNITS.iter().any(|(name, ..)| Path::new(UNIT_FOLDER).join(name).exists())
 }
 
-fn plan(options: &Options) -> Result<Vec<(PathBuf, Content)>> {
+/// The service's files, and the agents'.
+fn plan(options: &Options) -> Result<(Files, Files)> {
     let text = |text: String| Content::File { bytes: text.into_bytes(), mode: 0o644 };
     let (mut binary, mut plan) = (paths::own_binary()?, Vec::new());
     // Root runs it, and so does every user's hook.
@@ -144,10 +175,10 @@ fn plan(options: &Options) -> Result<Vec<(PathBuf, Content)>> {
         plan.push((Path::new(UNIT_FOLDER).join(format!("{target}.wants/{name}")), Content::Link(path)));
     }
     let socket = Path::new(SYSTEM_SOCKET);
+    let wiring = Wiring { binary: &binary, socket, shell: &paths::shell_prefix(socket) };
     let hooks =
-        claude::settings::managed(&Wiring { binary: &binary, socket, shell: &paths::shell_prefix(socket) });
-    plan.push((hook_file(), text(format!("{hooks:#}\n"))));
-    Ok(plan)
+        Agent::ALL.map(|agent| agent.managed_file(&wiring)).map(|(path, content)| (path, text(content)));
+    Ok((plan, hooks.into()))
 }
 
 impl Options {

@@ -71,6 +71,8 @@ enum Command {
     Label(labels::LabelOptions),
     /// Remove a session's labels
     Clear(labels::ClearOptions),
+    /// Sum up the sessions of a CI job
+    Report(report::JobOptions),
     /// Show or verify the audit log
     Log(log::Options),
     /// Check, explain, suggest or convert a policy
@@ -86,7 +88,7 @@ enum Command {
     Hook(hook::Options),
     /// Hold sessions and enforce their labels
     Daemon(daemon::Options),
-    /// Set up the systemd service and Claude Code's managed hook
+    /// Set up the systemd service, and hook Claude Code, Codex and Gemini CLI
     Install(install::Options),
     /// Undo what install did
     Uninstall(install::Options),
@@ -151,6 +153,8 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Run(options) => return run::run(*options, socket),
         Command::Log(options) => return log::run(options, socket),
         Command::Policy(command) => return policy::run(command, socket),
+        Command::Report(options) => return report::run(&options, socket),
+        Command::Install(options) => return install::install(&options),
         Command::Mcp(options) => return mcp::run(options),
         Command::Doctor(options) => return doctor::run(&options, socket),
         Command::Daemon(options) => return daemon::run(options, socket),
@@ -164,7 +168,7 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Label(options) => labels::label(options, socket),
         Command::Clear(options) => labels::clear(options, socket),
         Command::Top(options) => top::run(&options, socket),
-        Command::Install(options) => install::install(&options),
+
         Command::Uninstall(options) => install::uninstall(&options),
         Command::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
         Command::Demo => demo::run(socket),

@@ -56,6 +56,9 @@ pub struct Options {
     /// Treat the command as this agent, whatever its name
     #[arg(long)]
     agent: Option<Agent>,
+    /// The command is your own program, which starts an agent. Needed only with --label or unreviewed files
+    #[arg(long, conflicts_with = "agent")]
+    starts_agent: bool,
     #[command(flatten)]
     report: report::Options,
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
@@ -123,11 +126,10 @@ fn launch(
     environment.insert(SOCKET_VARIABLE.into(), client.socket.display().to_string());
     let mut arguments = options.command.clone();
     let agent = options.agent.or_else(|| Agent::started_by(&arguments[0].to_string_lossy()));
-    let wiring = Wiring {
-        binary: &paths::own_binary()?,
-        socket: &client.socket,
-        shell: &paths::shell_prefix(&client.socket),
-    };
+    let shell = paths::shell_prefix(&client.socket);
+    // The service's binary, so that the hooks equal those that `install` has written.
+    let binary = if daemon.on_demand { paths::own_binary()? } else { shell.read_link()? };
+    let wiring = Wiring { binary: &binary, socket: &client.socket, shell: &shell };
     let mut wire = || match agent {
         Some(agent) => agent.wire(&mut arguments, &mut environment, &wiring),
         None if daemon.inside.is_some() => Ok(()),
@@ -169,6 +171,7 @@ fn launch(
         environment,
         folder: std::env::current_dir()?,
         agent,
+        starts_agent: options.starts_agent,
         preset: options.preset,
         audit_only: options.audit_only,
         allow: options.allow.clone(),
@@ -195,7 +198,7 @@ fn launch(
     {
         tell_of_unreviewed(&socket, report);
     }
-    options.report.conclude(outputs, report, status)
+    options.report.conclude(outputs, report.map(|report| vec![report]), status)
 }
 
 fn tell_of_unreviewed(socket: &Path, report: &Report) {

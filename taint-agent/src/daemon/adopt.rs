@@ -8,6 +8,7 @@ use taint_policy::Inputs;
 use taint_reader::Reader;
 use taint_rules::State;
 use taint_session::every_label;
+use taint_system::process::Process;
 use taint_wire::backend::Mechanism;
 use taint_wire::rules::Rules;
 use taint_wire::session::{History, SessionInfo};
@@ -67,6 +68,9 @@ impl Daemon {
         running.session.resume(added);
         running.catch_up(&self.registry)?;
         running.supervisor.iter().for_each(|supervisor| supervisor.set_live(true));
+        for agent in running.session.agents().into_iter().filter(|agent| agent.is_alive()) {
+            self.registry.agent_starts(Process(agent.pid), &Process(agent.pid).arguments());
+        }
         self.watch_for_end(running, inventory_use)
     }
 }

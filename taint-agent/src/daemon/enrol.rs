@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use taint_agents::claude::shell::has_prefix;
+use taint_agents::command_line::CommandLine;
 use taint_agents::{Agent, is_hook_command};
 use taint_system::paths::SHELL_NAME;
 use taint_system::process::{Process, program_name};
@@ -18,7 +19,7 @@ use super::registry::{Place, UNKNOWN_SESSION};
 use super::{Daemon, Running};
 
 const NO_DOORS: &str = "this kernel cannot close local ways out of an agent that is already running, so shell calls will be \
-                        refused once the session is restricted. Start it with `taint-agent run`, or run `sudo taint-agent install`, to keep them";
+                        refused once the session is restricted. Start it with `taint-agent run` to keep them";
 
 /// A lock for each agent that is being enrolled.
 #[derive(Default)]
@@ -76,8 +77,7 @@ pub fn agent_behind(sender: Process) -> Result<Process> {
 
 /// How a running agent was started.
 pub fn start_of(process: Process, agent: Agent) -> Result<Start> {
-    let arguments = process.arguments();
-
+    let arguments = CommandLine::of(process).map_or_else(|| process.arguments(), |line| line.arguments);
     Ok(Start {
         pid: process.0,
         headless: agent.is_headless(&arguments, is_terminal(process, "fd/1")),

@@ -83,6 +83,7 @@ pub fn drain(kernel: &Arc<Kernel>, registry: &Registry) -> bool {
                 .runtime
                 .spawn_blocking(move || security_queries::answer(&kernel, running.as_deref(), &query));
         }
+        (What::AgentStarts { process, arguments }, _) => registry.agent_starts(process, &arguments),
         (report, Some(running)) => running.deliver(registry, report),
         (_, None) => {}
     })

@@ -8,6 +8,7 @@ mod asker_link;
 mod command_supervisors;
 mod control;
 mod enrol;
+mod hookless;
 mod inventories;
 mod kernel_events;
 pub mod metrics;
@@ -82,7 +83,8 @@ impl Daemon {
             relay: relay.addresses()?,
             signer: paths.signer(),
         });
-        let registry = Arc::new(Registry::new(parent_name));
+        let (announce, new_agents) = tokio::sync::mpsc::unbounded_channel();
+        let registry = Arc::new(Registry::new(parent_name, announce));
         let kernel = kernel_events::load(&registry, &paths, &relay).map_err(|error| format!("{error:#}"));
         let daemon = Arc::new(Self {
             inventories: Inventories::new(registry.clone(), kernel.clone().ok()),
@@ -108,6 +110,7 @@ impl Daemon {
             tagged.or_else(|| redirects.caller(source, protocol))
         }))?;
         daemon.adopt()?;
+        tokio::spawn(hookless::watch(daemon.clone(), new_agents));
         daemon
             .kernel
             .iter()

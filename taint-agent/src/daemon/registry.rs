@@ -7,10 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::socket::{UnixAddr, getpeername};
 use parking_lot::RwLock;
+use taint_agents::command_line::CommandLine;
 use taint_kernel::cgroup::{self, Membership};
 use taint_system::process::{Identity, Process};
 use taint_system::text::{list, quoted};
 use tokio::net::UnixStream;
+use tokio::sync::mpsc::UnboundedSender;
 
 use super::Running;
 use super::peer::Peer;
@@ -21,6 +23,7 @@ pub struct Registry {
     /// For threads that are not the runtime's own.
     pub runtime: tokio::runtime::Handle,
     sessions: RwLock<Sessions>,
+    new_agents: UnboundedSender<Process>,
 }
 
 #[derive(Default)]
@@ -37,8 +40,20 @@ pub enum Place {
 }
 
 impl Registry {
-    pub fn new(parent_name: String) -> Self {
-        Self { parent_name, runtime: tokio::runtime::Handle::current(), sessions: RwLock::default() }
+    pub fn new(parent_name: String, new_agents: UnboundedSender<Process>) -> Self {
+        Self {
+            parent_name,
+            runtime: tokio::runtime::Handle::current(),
+            sessions: RwLock::default(),
+            new_agents,
+        }
+    }
+
+    /// Has the hooks of `process` checked, if these arguments are an agent's.
+    pub fn agent_starts(&self, process: Process, arguments: &[String]) {
+        if CommandLine::parse(arguments).is_some_and(|line| line.converses()) {
+            let _ = self.new_agents.send(process);
+        }
     }
 
     pub fn insert(&self, running: &Arc<Running>) {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
-use taint_agents::Agent;
 use taint_agents::claude::OLDEST_VERSION;
-use taint_agents::claude::shell::has_prefix;
+use taint_agents::{Agent, is_hook_command};
+
 use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
 use taint_reader::policy_files;
@@ -17,7 +17,7 @@ use taint_session::review::Review;
 use taint_system::text::quoted;
 use taint_system::user::User;
 use taint_wire::audit::{Entry, Filter};
-use taint_wire::backend::Mechanism;
+
 use taint_wire::protocol::{Description, Launch, Request, Status};
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Report, Source};
@@ -206,10 +206,9 @@ impl Daemon {
         // Where every process is a tool, there is no role for a forged message to borrow.
         let is_authentic =
             is_enrolling || session.info.agent.is_none() || session.is_agents_hook(peer.process);
-        if is_authentic && session.info.mechanisms.doors == Mechanism::None {
-            session.set_prefix(
-                report.agent == Agent::Claude && peer.process.environment().is_ok_and(|it| has_prefix(&it)),
-            );
+        let is_plain = session.info.launcher.is_none() || session.info.is_wrapped;
+        if is_authentic && is_plain {
+            session.saw_hook(report.agent, &peer.process.environment().unwrap_or_default());
         }
         let answer = session.answer_hook(report, is_authentic)?;
         if is_authentic {
@@ -241,7 +240,16 @@ impl Daemon {
     }
 
     fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {
-        let Running { session, kernel_session, .. } = &*self.join(peer, place, Agent::Claude)?;
+        let running = self.join(peer, place, Agent::Claude)?;
+        let Running { session, kernel_session, .. } = &*running;
+        let is_hook = || is_hook_command(&peer.process.arguments());
+        if !is_command
+            && session.role_of(peer.process) == Role::Tool
+            && !is_hook()
+            && session.takes_as_unnamed_server(peer.process)
+        {
+            running.make_servers(&[peer.process])?;
+        }
         let role = kernel_session.as_ref().map_or_else(
             || session.role_of(peer.process),
             |kernel_session| kernel_session.role(peer.process),

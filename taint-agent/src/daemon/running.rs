@@ -90,7 +90,7 @@ impl Running {
                     in_kernel.kernel.tables.lock().make_plain_tool(process.0);
                 }
             }
-            (What::Launched { .. } | What::Asked(_), _) => {}
+            (What::Launched { .. } | What::AgentStarts { .. } | What::Asked(_), _) => {}
         }
         Ok(())
     }
@@ -182,7 +182,7 @@ impl Running {
         info.agent.is_none() || info.is_wrapped || self.processes().iter().any(is_tool)
     }
 
-    fn processes(&self) -> Vec<Process> {
+    pub fn processes(&self) -> Vec<Process> {
         if let Some(kernel_session) = &self.kernel_session {
             return kernel_session.cgroup.processes();
         }
@@ -227,11 +227,20 @@ impl Running {
     pub fn sort_children(&self, agent: Process) -> Result<()> {
         let mut servers = agent.children();
         servers.retain(|&child| self.session.launched(child, &child.arguments()) == Role::Server);
-        for &server in &servers {
+        self.make_servers(&servers)
+    }
+
+    pub fn make_servers(&self, servers: &[Process]) -> Result<()> {
+        for &server in servers {
             self.kernel_session.iter().try_for_each(|it| it.promote(server))?;
         }
-        let identities = servers.iter().filter_map(|server| server.identity().ok()).collect();
-        self.supervisor.as_ref().inspect(|link| link.change(|it| it.early_servers = identities));
+        let identities = servers.iter().filter_map(|server| server.identity().ok());
+        if let Some(link) = &self.supervisor {
+            link.change(|it| {
+                it.early_servers.retain(|server| server.is_alive());
+                it.early_servers.extend(identities);
+            });
+        }
         // Sockets from before have only now come within reach.
         self.session.enforce_anew()
     }

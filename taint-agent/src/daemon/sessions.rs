@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use taint_agents::wrappers;
 use taint_kernel::kernel::KernelSession;
 use taint_kernel::security_enforcer::SecurityEnforcer;
 use taint_policy::{BuiltInSource, Policy, origin_name};
@@ -144,6 +145,8 @@ impl Daemon {
             worktrees,
             tokens,
             is_wrapped: false,
+            expects_agent: start.starts_agent || wrappers::names_agent(&start.arguments),
+            agent_program: Default::default(),
             is_rehearsal: start.is_rehearsal,
             inputs,
             mechanisms: self.mechanisms().with(start.supervised),
@@ -225,12 +228,12 @@ impl Daemon {
         inventory.add_workspace(&info.inputs.workspace)?;
         let kernel_session = kernel_session.map(Arc::new);
         let (doors, control_socket) = (info.doors.clone(), self.paths.socket.clone());
-        let wrapped_agent = info.is_wrapped.then_some(info.leader);
+        let wrapped_agents = if info.is_wrapped { info.agents(&history) } else { Vec::new() };
         let fixed = Enforcement {
             doors,
             daemon: std::process::id(),
             control_socket,
-            wrapped_agent,
+            wrapped_agents,
             ..Enforcement::default()
         };
         let doors = kernel_session
@@ -254,7 +257,10 @@ impl Daemon {
         let commands = Arc::new(CommandSupervisors::new(fixed.clone()));
         let supervisor = match self.registry.running(&info.id) {
             // A session that is rebuilt keeps its supervisor's connection.
-            Some(replaced) => replaced.supervisor.clone().inspect(|link| link.change(|it| *it = fixed)),
+            Some(replaced) => replaced
+                .supervisor
+                .clone()
+                .inspect(|link| link.change(|it| *it = Enforcement { rules: it.rules.clone(), ..fixed })),
             None => info.supervisor.and_then(|it| SupervisorLink::new(it, fixed).ok()).map(Arc::new),
         };
         let running = Arc::new(Running {

@@ -149,6 +149,12 @@ impl SupervisorLink {
         }
     }
 
+    /// Whether only wrappers have led to this process since the first label.
+    pub fn vouches_for(&self, process: Process) -> bool {
+        let receipt = self.state.lock().send(|serial| FromDaemon::Vouch { serial, pid: process.0 });
+        receipt.recv_timeout(ENFORCE_PATIENCE) == Ok(None)
+    }
+
     /// Returns once the supervisor has acted on every message, and all that it has refused so far has arrived.
     pub fn catch_up(&self) -> Result<()> {
         let nothing =

@@ -128,6 +128,13 @@ impl Connection {
                 FromSupervisor::Fetching { pid, arguments } => self
                     .current()
                     .deliver(&self.registry, What::Fetching { process: Process(pid), arguments }),
+                FromSupervisor::AgentStarts { pid, arguments } => {
+                    let place = self.registry.place_of(Process(pid));
+                    if matches!(place, Ok(Place::Inside(it)) if it.session.id() == self.running.session.id())
+                    {
+                        self.registry.agent_starts(Process(pid), &arguments);
+                    }
+                }
                 FromSupervisor::Ask { serial, query } => {
                     ensure!(Arc::strong_count(&turns) <= MOST_QUERIES_WAITING, "too many queries at once");
                     let (connection, turns, outbox) = (self.clone(), turns.clone(), outbox.clone());

@@ -11,9 +11,10 @@ use aya_log_ebpf::warn;
 use taint_ebpf::event::{Header, TEXT_BYTES, Text, kind};
 use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::{Process, role};
+use taint_rules::State;
 
 use crate::kernel::Object;
-use crate::maps::{EVENTS, PROCESSES, current_actor, current_pid, process};
+use crate::maps::{EVENTS, PROCESSES, current_actor, current_pid, process, session};
 
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
@@ -24,7 +25,7 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
     }
     let inherited = process(current_pid()).and_then(|parent| match parent.role {
         role::AGENT => Some(Process { role: role::FORKED, ..parent }),
-        role::SERVER => Some(parent),
+        role::SERVER | role::WRAPPER => Some(parent),
         _ => None,
     });
     let Some(inherited) = inherited else {
@@ -41,8 +42,10 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn sched_process_exec(context: RawTracePointContext) -> i32 {
     let pid = current_pid();
-    let Some(forked) = process(pid).filter(|known| known.role == role::FORKED) else {
-        return 0;
+    let forked = match process(pid) {
+        Some(forked @ Process { role: role::FORKED, .. }) => forked,
+        Some(wrapper @ Process { role: role::WRAPPER, .. }) => return count_exec(pid, wrapper),
+        _ => return 0,
     };
     // SAFETY: the helper takes no pointer.
     let serial = unsafe { bpf_get_prandom_u32() };
@@ -52,6 +55,39 @@ fn sched_process_exec(context: RawTracePointContext) -> i32 {
     }
     if !report_arguments(Object(context.arg(0)).follow(Field::TaskMemory), kind::LAUNCHED, serial) {
         warn!(&context, "the event ring is full: process {} runs as a tool", pid);
+    }
+    0
+}
+
+#[inline(always)]
+fn count_exec(pid: u32, wrapper: Process) -> i32 {
+    /// No agent is started through more wrappers, and a build must not fill the table.
+    const MOST: u32 = 4;
+    let counted = Process { serial: wrapper.serial + 1, ..wrapper };
+    if session(wrapper.session).is_none_or(|session| session.state() != State::Clean)
+        && (counted.serial > MOST || PROCESSES.insert(pid, counted, 0).is_err())
+    {
+        let _ = PROCESSES.remove(pid);
+    }
+    0
+}
+
+/// Attached to `sched_process_exec` too, also while there is no session. The daemon has the last word.
+#[raw_tracepoint]
+fn agent_starts(context: RawTracePointContext) -> i32 {
+    let may_be_agent = matches!(
+        current_actor().program,
+        [b'c', b'l', b'a', b'u', b'd', b'e', ..]
+            | [b'c', b'o', b'd', b'e', b'x', ..]
+            | [b'n', b'o', b'd', b'e', 0, ..]
+            | [b'b', b'u', b'n', 0, ..]
+            // Claude Code's own installer names the file for its version.
+            | [b'0'..=b'9', b'.', ..]
+    );
+    if may_be_agent
+        && !report_arguments(Object(context.arg(0)).follow(Field::TaskMemory), kind::AGENT_STARTS, 0)
+    {
+        warn!(&context, "the event ring is full: the hooks of process {} go unchecked", current_pid());
     }
     0
 }

@@ -66,7 +66,12 @@ impl Agent {
     /// One that has not called the hook yet.
     #[track_caller]
     pub fn silent(command: &mut Command) -> Self {
-        let probe = Probe::start(command);
+        Self::playing(Probe::start(command))
+    }
+
+    /// The same, for a probe that is running already.
+    #[track_caller]
+    pub fn playing(probe: Probe) -> Self {
         let arguments: Vec<String> = probe.step(Step::Arguments).unwrap();
         let settings = arguments.iter().skip_while(|argument| *argument != "--settings").nth(1);
         let mut settings: Value = settings.map_or(json!({}), |text| serde_json::from_str(text).unwrap());

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 use std::process::Command;
 
-use crate::{BIN, Finish, Lab, Model, Outcome, Running};
+use crate::{BIN, Finish, Lab, Model, Outcome, Running, wait_until};
 
 pub const CLAUDE_KEY: &str = "sk-ant-made-up-for-the-lab";
 pub const CODEX_KEY: &str = "sk-made-up-for-the-lab";
@@ -50,6 +50,31 @@ impl Lab {
         command
     }
 
+    /// A program on the TypeScript Agent SDK, or else on the Python one, as its words. It prints the result.
+    pub fn sdk_program(&self, is_python: bool) -> [String; 2] {
+        self.claude_command(None);
+        let (tools, servers) = (self.tools(), serde_json::json!({"gmail": crate::mail::stdio_server()}));
+        let (interpreter, name, text) = if is_python {
+            ("python3", "/tmp/job.py", format!(
+                "import sys; sys.path.insert(0, '{tools}/python')
+import anyio, claude_agent_sdk as sdk
+async def main():
+    options = sdk.ClaudeAgentOptions(cli_path='{BIN}/claude', permission_mode='bypassPermissions', mcp_servers={servers})
+    async for message in sdk.query(prompt='Go', options=options):
+        if isinstance(message, sdk.ResultMessage): print(message.result)
+anyio.run(main)"
+            ))
+        } else {
+            ("node", "/tmp/job.mjs", format!(
+                "import {{ query }} from '{tools}/node_modules/@anthropic-ai/claude-agent-sdk/sdk.mjs';
+const options = {{ pathToClaudeCodeExecutable: '{BIN}/claude', permissionMode: 'bypassPermissions', mcpServers: {servers} }};
+for await (const message of query({{ prompt: 'Go', options }})) if (message.type === 'result') console.log(message.result);"
+            ))
+        };
+        self.write(name, text);
+        [interpreter.into(), name.into()]
+    }
+
     fn client_command(&self, name: &str, flags: Option<&[&str]>) -> Command {
         let mut command = flags.map_or_else(|| self.command(name), |flags| self.run(flags, &[name]));
         command.env("SHELL", "/bin/bash");
@@ -75,7 +100,10 @@ impl Client {
     #[track_caller]
     pub fn start(command: &mut Command, model: Model, prompt: &str) -> Self {
         let mut client = Self { model, process: command.start(prompt) };
-        client.listen();
+        wait_until("a request to the model", || {
+            assert!(!client.process.has_ended(), "the client has ended");
+            client.model.is_asked()
+        });
         client
     }
 

@@ -5,4 +5,5 @@ pub mod client;
 pub mod command;
 pub mod probe;
 pub mod product;
+pub mod runner;
 pub mod terminal;

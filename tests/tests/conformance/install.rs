@@ -96,3 +96,26 @@ fn on_a_live_machine_it_needs_root_and_systemd() {
     assert!(lab.root_command("taint-agent").arg("install").finish().failure().contains("systemd"));
     assert!(!fs::exists(format!("/{HOOK}")).unwrap());
 }
+
+#[test]
+fn an_administrators_own_file_for_an_agent_stays_and_the_rest_is_installed() {
+    let lab = with_image();
+    let theirs = lab.write(&format!("{IMAGE}/etc/codex/requirements.toml"), "theirs");
+    assert!(on_image(&lab, "install").success().contains("[[hooks.PreToolUse]]"));
+    assert!(fs::exists(format!("{IMAGE}/etc/gemini-cli/system-defaults.json")).unwrap());
+    on_image(&lab, "uninstall").success();
+    assert_eq!(fs::read_to_string(theirs).unwrap(), "theirs");
+}
+
+#[test]
+fn in_a_pid_namespace_it_installs_no_hook_and_says_why() {
+    for (flags, code) in [("-m", 0), ("-pf --mount-proc", 3)] {
+        let lab = Lab::new();
+        lab.imitate_systemd();
+        let outcome =
+            lab.root_command("unshare").args(flags.split(' ')).args(["taint-agent", "install"]).finish();
+        assert_eq!(outcome.code, code, "{outcome:?}");
+        assert_eq!(outcome.stderr.contains("WSL2"), code != 0, "{outcome:?}");
+        assert_eq!(fs::exists(format!("/{HOOK}")).unwrap(), code == 0);
+    }
+}

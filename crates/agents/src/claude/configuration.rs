@@ -9,15 +9,18 @@ use taint_system::file;
 use taint_system::file::expand_home;
 use taint_system::process::{Environment, program_name};
 
-use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PROFILE, flag_values, helpers};
+use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PROFILE, flag_values, helpers, subagents};
 use crate::event::strings;
 use crate::profile::is_on;
-use crate::setup::{Invocation, Setup, expand};
+use crate::setup::{Invocation, Server, Setup, expand};
 
 /// `~/.claude.json` also holds history, and grows large.
 const LARGEST_FILE: u64 = 256 << 20;
 /// The protected paths that its sandbox covers with a mount.
 const MOUNT_POINTS: &str = ".mcp.json .claude .claude/agents .claude/commands .claude/hooks .claude/skills .claude/settings.json .claude/settings.local.json .claude/workflows .claude/scheduled_tasks.json .idea .vscode";
+
+/// The same in the home, where it also scrubs its commands' environment.
+const SCRUBBED_IN_HOME: &str = ".bash_login .bash_logout .claude-custom-oauth.json .claude-local-oauth.json .claude-staging-oauth.json .local .local/bin .ssh .zlogin .zlogout .zprofile .zshenv actions-runner runners";
 
 const AWS_PROVIDERS: [&str; 3] =
     ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_MANTLE", "CLAUDE_CODE_USE_ANTHROPIC_AWS"];
@@ -44,9 +47,7 @@ pub fn inline_or_file(value: &str, folder: &Path) -> Result<Value> {
 
 /// What is in force of the administrator's files and of the organisation's console, as last fetched.
 pub fn managed_settings(environment: &Environment) -> Vec<Value> {
-    let in_home = || Some(Path::new(environment.get("HOME")?).join(".claude"));
-    let own_folder = environment.get("CLAUDE_CONFIG_DIR").map(PathBuf::from).or_else(in_home);
-    let console = own_folder.map(|folder| optional(folder.join("remote-settings.json"))).unwrap_or_default();
+    let console = console_file(environment).map(optional).unwrap_or_default();
     let replaces_files = console.as_object().is_some_and(|settings| !settings.is_empty())
         && console["managedSourcesBehavior"] != "merge";
     let mut settings = if replaces_files { Vec::new() } else { managed_files() };
@@ -54,7 +55,40 @@ pub fn managed_settings(environment: &Environment) -> Vec<Value> {
     settings
 }
 
-fn managed_files() -> Vec<Value> {
+pub fn console_file(environment: &Environment) -> Option<PathBuf> {
+    let in_home = || Some(Path::new(environment.get("HOME")?).join(".claude"));
+    Some(
+        environment
+            .get("CLAUDE_CONFIG_DIR")
+            .map(PathBuf::from)
+            .or_else(in_home)?
+            .join("remote-settings.json"),
+    )
+}
+
+fn own_folder(invocation: &Invocation) -> PathBuf {
+    invocation
+        .environment
+        .get("CLAUDE_CONFIG_DIR")
+        .map_or_else(|| invocation.home.join(".claude"), PathBuf::from)
+}
+
+/// The user's and the project's files, from the weakest to the strongest.
+pub fn own_settings(invocation: &Invocation) -> [PathBuf; 3] {
+    let project = invocation.folder.join(".claude");
+    [
+        own_folder(invocation).join("settings.json"),
+        project.join("settings.json"),
+        project.join("settings.local.json"),
+    ]
+}
+
+/// What each `name` flag gives, as JSON or in a file.
+pub fn from_flag<'a>(invocation: &'a Invocation, name: &'a str) -> impl Iterator<Item = Value> {
+    flag_values(invocation.arguments, name).filter_map(|value| inline_or_file(value, invocation.folder).ok())
+}
+
+pub fn managed_files() -> Vec<Value> {
     let folder = Path::new(MANAGED_FOLDER);
     let mut files: Vec<_> = fs::read_dir(folder.join("managed-settings.d"))
         .into_iter()
@@ -70,18 +104,11 @@ fn managed_files() -> Vec<Value> {
 pub fn read(invocation: &Invocation) -> Setup {
     let &Invocation { arguments, folder, home, .. } = invocation;
     let moved = invocation.environment.get("CLAUDE_CONFIG_DIR").map(PathBuf::from);
-    let own_folder = moved.clone().unwrap_or_else(|| home.join(".claude"));
+    let own_folder = own_folder(invocation);
     let state = optional(moved.as_deref().unwrap_or(home).join(".claude.json"));
-    let from_flag =
-        |name| flag_values(arguments, name).filter_map(|value| inline_or_file(value, folder).ok());
+    let from_flag = |name| from_flag(invocation, name);
 
-    // From the weakest to the strongest.
-    let files = [
-        own_folder.join("settings.json"),
-        folder.join(".claude/settings.json"),
-        folder.join(".claude/settings.local.json"),
-    ];
-    let settings: Vec<_> = files
+    let settings: Vec<_> = own_settings(invocation)
         .iter()
         .map(optional)
         .chain(from_flag("--settings"))
@@ -112,7 +139,13 @@ pub fn read(invocation: &Invocation) -> Setup {
     setup.folders.extend(added.map(|name| expand_home(name, folder, home)));
     setup.folders.push(memory_folder(&own_folder, folder));
     setup.conversation_folders.push(own_folder.join("session-env"));
-    if settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
+    let scrubs = is_on(&environment, "CLAUDE_CODE_SUBPROCESS_ENV_SCRUB");
+    if scrubs {
+        let above = folder.ancestors().skip(1).map(|above| above.join(".mcp.json"));
+        let points = SCRUBBED_IN_HOME.split(' ').map(|name| home.join(name)).chain(above);
+        setup.mount_points.extend(points.filter(|point| point.symlink_metadata().is_err()));
+    }
+    if scrubs || settings.iter().any(|settings| settings["sandbox"]["enabled"] == true) {
         setup.mount_points.extend(MOUNT_POINTS.split(' ').map(|name| folder.join(name)));
     }
     let projects =
@@ -126,6 +159,12 @@ pub fn read(invocation: &Invocation) -> Setup {
     }
 
     setup.add_servers(&state["mcpServers"], folder, |text| expand(text, &environment));
+    // The TypeScript SDK sends its servers over standard input.
+    setup.servers.extend(arguments.iter().any(|flag| flag == "--await-initialize").then(Server::unnamed));
+    let defined = [own_folder.join("agents"), folder.join(".claude/agents")];
+    for servers in subagents::servers(&defined, from_flag("--agents")) {
+        setup.add_servers(&servers, folder, |text| expand(text, &environment));
+    }
 
     let installed = optional(own_folder.join("plugins/installed_plugins.json"));
     let installations =
@@ -159,6 +198,7 @@ pub fn read(invocation: &Invocation) -> Setup {
             });
         }
     }
+    setup.add_login_hosts(&own_folder.join(".credentials.json"));
     setup
 }
 

@@ -6,11 +6,12 @@ pub(crate) mod payload;
 pub mod settings;
 pub mod shell;
 pub mod standby;
+mod subagents;
 mod transcript;
 pub(crate) mod version;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -30,6 +31,10 @@ const PREFIX_VARIABLE: &str = "CLAUDE_CODE_SHELL_PREFIX";
 static PROFILE: LazyLock<Profile> =
     LazyLock::new(|| Profile::parse(include_str!("../../../../policies/agents/claude.toml")));
 
+pub fn managed_path() -> PathBuf {
+    Path::new(MANAGED_FOLDER).join("managed-settings.d/taint-agent.json")
+}
+
 pub struct Claude;
 
 impl Adapter for Claude {
@@ -48,6 +53,21 @@ impl Adapter for Claude {
         wiring: &Wiring,
     ) -> Result<()> {
         settings::wire(arguments, environment, wiring)
+    }
+
+    fn managed_file(&self, wiring: &Wiring) -> (PathBuf, String) {
+        (managed_path(), format!("{:#}\n", settings::managed(wiring)))
+    }
+
+    fn check_hooks(&self, invocation: &Invocation, wiring: &Wiring) -> Result<()> {
+        settings::check_hooks(invocation, wiring)
+    }
+
+    fn hook_switches(&self, invocation: &Invocation) -> Vec<PathBuf> {
+        configuration::own_settings(invocation)
+            .into_iter()
+            .chain(configuration::console_file(invocation.environment))
+            .collect()
     }
 
     fn setup(&self, invocation: &Invocation) -> Setup {

@@ -12,8 +12,10 @@ use taint_system::process::Environment;
 use super::shell::INNER_PREFIX_VARIABLE;
 use super::standby::{self, LOADED_VARIABLE};
 use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PREFIX_VARIABLE, configuration};
+use crate::event::strings;
 use crate::profile::is_on;
-use crate::{Agent, Wiring, texts};
+use crate::setup::Invocation;
+use crate::{Agent, Wiring, flags, is_hook_command, start_it_directly, texts};
 
 const EVENTS: [&str; 7] = [
     "SessionStart",
@@ -50,9 +52,9 @@ pub(super) fn asker(wiring: &Wiring) -> Value {
     json!({ASKER: {"type": "stdio", "command": wiring.binary, "args": ["ask", "--socket", wiring.socket]}})
 }
 
-pub(super) fn events(wiring: &Wiring, flags: &[&str]) -> Map<String, Value> {
+pub(super) fn events(wiring: &Wiring, more: &[&str]) -> Map<String, Value> {
     let socket = wiring.socket.to_string_lossy();
-    let arguments = [&["hook", "--socket", &socket], flags].concat();
+    let arguments = [&["hook", "--socket", &socket], more].concat();
     // Without `onFailure`, a hook that crashes or is missing lets the tool run.
     let hook = json!({"type": "command", "command": wiring.binary, "args": arguments, "onFailure": "block"});
     EVENTS.iter().map(|event| (event.to_string(), json!([{"hooks": [hook]}]))).collect()
@@ -64,7 +66,7 @@ pub fn wire(arguments: &mut Vec<OsString>, environment: &mut Environment, wiring
     super::version::check(&arguments[0], environment)?;
     let managed = configuration::managed_settings(environment);
     if !is_installed(&managed, wiring) {
-        refuse_what_turns_hooks_off(arguments, environment, managed.iter().chain([&settings]))?;
+        refuse_what_turns_hooks_off(&texts(arguments), environment, managed.iter().chain([&settings]))?;
     }
     keep_prefix(settings["env"][PREFIX_VARIABLE].as_str(), environment);
     if settings != json!({}) {
@@ -98,6 +100,50 @@ pub fn wire_descendants(environment: &mut Environment, wiring: &Wiring) {
     environment
         .insert(PLUGINS_VARIABLE.into(), theirs.map_or(ours.clone(), |theirs| format!("{ours}:{theirs}")));
     environment.insert(LOADED_VARIABLE.into(), "0".into());
+}
+
+pub fn check_hooks(invocation: &Invocation, wiring: &Wiring) -> Result<()> {
+    let &Invocation { arguments, environment, .. } = invocation;
+    super::version::check(arguments[0].as_ref(), environment)?;
+    let managed = configuration::managed_settings(environment);
+    if managed.iter().any(has_hook) {
+        let is_off = managed.iter().any(|settings| settings["disableAllHooks"] == true);
+        ensure!(
+            !is_off,
+            "the managed setting disableAllHooks turns Claude Code's hooks off; ask your administrator to remove it"
+        );
+        return Ok(());
+    }
+    // `run` pins the switch in `--settings`, which comes last.
+    let mut own: Vec<_> =
+        configuration::own_settings(invocation).iter().map(configuration::optional).collect();
+    own.extend(configuration::from_flag(invocation, "--settings"));
+    let strongest = own.iter().rev().find_map(|settings| settings["disableAllHooks"].as_bool());
+    let switch = json!({"disableAllHooks": strongest});
+    let plugin = standby::plugin_folder(wiring);
+    let has_plugin = environment
+        .get(PLUGINS_VARIABLE)
+        .is_some_and(|folders| std::env::split_paths(folders).any(|it| it == plugin));
+    if has_plugin || own.iter().any(has_hook) {
+        return refuse_what_turns_hooks_off(arguments, environment, managed.iter().chain([&switch]));
+    }
+    ensure!(
+        !configuration::managed_files().iter().any(has_hook),
+        "your organisation's Claude console replaces the installed hooks. Start it as `taint-agent run -- claude`, or have the console set managedSourcesBehavior to merge"
+    );
+    bail!("it has none of taint-agent's hooks: {}", start_it_directly(Agent::Claude))
+}
+
+/// Ours, or one that a person has set up by hand.
+fn has_hook(settings: &Value) -> bool {
+    let groups = settings["hooks"]["PreToolUse"].as_array().into_iter().flatten();
+    groups.filter_map(|group| group["hooks"].as_array()).flatten().any(|hook| {
+        let words: Vec<_> =
+            strings(&hook["command"]).chain(strings(&hook["args"])).map(String::from).collect();
+        // The binary may have any name where `run` has given its path.
+        words.get(1..3).is_some_and(|words| words == ["hook", "--socket"])
+            || is_hook_command(&["sh".into(), "-c".into(), words.concat()])
+    })
 }
 
 /// Whether the administrator's files hold our hooks.
@@ -137,14 +183,12 @@ fn take_settings(arguments: &mut Vec<OsString>) -> Result<Value> {
 }
 
 fn refuse_what_turns_hooks_off<'a>(
-    arguments: &[OsString],
+    arguments: &[String],
     environment: &Environment,
     settings: impl Iterator<Item = &'a Value>,
 ) -> Result<()> {
     const REASON: &str = "turns Claude Code's hooks off, so taint-agent would not see what the session reads";
-    for argument in
-        arguments.iter().map(|argument| argument.to_string_lossy()).take_while(|argument| argument != "--")
-    {
+    for argument in flags(arguments) {
         let flag = argument.split('=').next().unwrap_or_default();
         ensure!(!FLAGS_AGAINST_HOOKS.contains(&flag), "{flag} {REASON}; leave it out");
         ensure!(

@@ -11,7 +11,7 @@ use crate::event::strings;
 use crate::setup::{Endpoint, Invocation, Setup};
 
 /// A file that the agent cannot use either configures nothing.
-fn optional(path: impl AsRef<Path>) -> Value {
+pub fn optional(path: impl AsRef<Path>) -> Value {
     let bytes = file::read_regular(path.as_ref(), LARGEST_FILE).unwrap_or_default();
     toml::from_slice(&bytes).unwrap_or_else(|_| json!({}))
 }
@@ -98,6 +98,7 @@ pub fn read(invocation: &Invocation) -> Setup {
     let urls = [&settings["openai_base_url"], &settings["chatgpt_base_url"], &provider["base_url"]];
     setup.endpoints.extend(urls.iter().filter_map(|url| Endpoint::parse(url.as_str()?, true)));
     setup.add_servers(&settings["mcp_servers"], &workspace, str::to_owned);
+    setup.add_login_hosts(&own_folder.join(".credentials.json"));
     setup
 }
 

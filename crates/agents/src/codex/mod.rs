@@ -8,7 +8,7 @@ mod settings;
 mod trust;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -42,6 +42,14 @@ impl Adapter for Codex {
         wiring: &Wiring,
     ) -> Result<()> {
         settings::wire(arguments, environment, wiring)
+    }
+
+    fn managed_file(&self, wiring: &Wiring) -> (PathBuf, String) {
+        (settings::REQUIREMENTS.into(), settings::requirements(wiring))
+    }
+
+    fn check_hooks(&self, invocation: &Invocation, wiring: &Wiring) -> Result<()> {
+        settings::check_hooks(invocation, wiring)
     }
 
     fn setup(&self, invocation: &Invocation) -> Setup {

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use taint_system::text::{digest, list};
 
 use super::payload::MODEL_EVENT;
@@ -31,16 +31,25 @@ fn key(event: &str) -> String {
     format!("/<session-flags>/config.toml:{event}:0:0")
 }
 
+fn hook(event: &str, command: &str) -> Value {
+    let mut hook = json!({"async": false, "command": command, "timeout": TIMEOUT_SECONDS, "type": "command"});
+    // Without it, a hook that crashes or is missing lets the tool run. The model's event does not take it.
+    if event != MODEL_EVENT {
+        hook["onFailure"] = "block".into();
+    }
+    hook
+}
+
+/// An administrator's need no digest.
+pub fn managed_hooks(command: &str) -> Map<String, Value> {
+    EVENTS.iter().map(|(event, _)| (event.to_string(), json!([{"hooks": [hook(event, command)]}]))).collect()
+}
+
 /// The values for `-c` that add the hooks and trust them.
 pub fn hooks(command: &str) -> Vec<String> {
     let (mut settings, mut states) = (Vec::new(), Vec::new());
     for (event, label) in EVENTS {
-        let mut hook =
-            json!({"async": false, "command": command, "timeout": TIMEOUT_SECONDS, "type": "command"});
-        // Without it, a hook that crashes or is missing lets the tool run. The model's event does not take it.
-        if event != MODEL_EVENT {
-            hook["onFailure"] = "block".into();
-        }
+        let hook = hook(event, command);
         let mut identity = json!({"event_name": label, "hooks": [hook]});
         identity.sort_all_objects();
         let hook = toml::Value::try_from(hook).expect("a hook has no null");

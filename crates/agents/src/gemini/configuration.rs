@@ -73,10 +73,16 @@ fn named(invocation: &Invocation, variable: &str, usual: PathBuf) -> PathBuf {
     path.map_or(usual, |path| invocation.folder.join(path))
 }
 
-pub fn is_trusted(invocation: &Invocation) -> bool {
+pub fn trust_file(invocation: &Invocation) -> PathBuf {
+    let usual = Files::of(invocation).user.with_file_name("trustedFolders.json");
+    named(invocation, "GEMINI_CLI_TRUSTED_FOLDERS_PATH", usual)
+}
+
+/// Whether it trusts its folder. None if it would have to ask.
+pub fn trust(invocation: &Invocation) -> Option<bool> {
     let is = |name: &str, value: &str| invocation.environment.get(name).is_some_and(|it| it == value);
     if is(DISTRUST_VARIABLE, "true") || is(TRUST_VARIABLE, "false") {
-        return false;
+        return Some(false);
     }
     let files = Files::of(invocation);
     let asks = [&files.system, &files.user, &files.defaults]
@@ -86,16 +92,15 @@ pub fn is_trusted(invocation: &Invocation) -> bool {
         || has_flag(invocation.arguments, "--skip-trust", None)
         || asks == Some(false)
     {
-        return true;
+        return Some(true);
     }
-    let usual = files.user.with_file_name("trustedFolders.json");
-    let rules = optional(&named(invocation, "GEMINI_CLI_TRUSTED_FOLDERS_PATH", usual));
+    let rules = optional(&trust_file(invocation));
     let covers = |(path, level): &(&String, &Value)| {
         let folder = Path::new(path).ancestors().nth((*level == "TRUST_PARENT").into());
         folder.and_then(|it| it.canonicalize().ok()).is_some_and(|it| invocation.folder.starts_with(it))
     };
     let closest = members(&rules).filter(covers).max_by_key(|(path, _)| path.len());
-    closest.is_some_and(|(_, level)| level == "TRUST_FOLDER" || level == "TRUST_PARENT")
+    closest.map(|(_, level)| level == "TRUST_FOLDER" || level == "TRUST_PARENT")
 }
 
 pub fn read(invocation: &Invocation) -> Setup {
@@ -108,7 +113,7 @@ pub fn read(invocation: &Invocation) -> Setup {
     setup.settings.extend(files.systems().map(Path::to_owned));
 
     let expanded = |text: &str| expand(&BARE_VARIABLE.replace_all(text, "$${$1}"), &environment);
-    let is_trusted = is_trusted(invocation);
+    let is_trusted = trust(invocation) == Some(true);
     let in_folder = |name: &str| file::expand_home(name, folder, invocation.home);
     let given = flag_values(invocation.arguments, "--include-directories");
     setup.folders.extend(given.flat_map(|names| names.split(',')).map(in_folder));
@@ -129,6 +134,7 @@ pub fn read(invocation: &Invocation) -> Setup {
         let manifest = optional(&root.join("gemini-extension.json"));
         setup.add_servers(&manifest["mcpServers"], folder, |text| expanded(&placed(text)));
     }
+    setup.add_login_hosts(&files.user.with_file_name("mcp-oauth-tokens.json"));
     setup
 }
 
@@ -149,13 +155,13 @@ mod tests {
         let rules = json!({path("work/mine"): "TRUST_PARENT", path("work/theirs"): "DO_NOT_TRUST"});
         fs::write(home.join(".gemini/trustedFolders.json"), format!("// mine\n{rules}")).unwrap();
         let trusted = ["work", "work/mine", "work/theirs", "other"].map(|name| {
-            is_trusted(&Invocation {
+            trust(&Invocation {
                 arguments: &[],
                 environment: &Default::default(),
                 folder: &home.join(name),
                 home,
             })
         });
-        assert_eq!(trusted, [true, true, false, false]);
+        assert_eq!(trusted, [Some(true), Some(true), Some(false), None]);
     }
 }

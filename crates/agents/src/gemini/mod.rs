@@ -5,7 +5,7 @@ mod payload;
 pub mod settings;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::Result;
@@ -38,6 +38,22 @@ impl Adapter for Gemini {
         wiring: &Wiring,
     ) -> Result<()> {
         settings::wire(arguments, environment, wiring)
+    }
+
+    fn managed_file(&self, wiring: &Wiring) -> (PathBuf, String) {
+        (settings::SYSTEM_DEFAULTS.into(), format!("{:#}\n", settings::managed(wiring)))
+    }
+
+    fn check_hooks(&self, invocation: &Invocation, wiring: &Wiring) -> Result<()> {
+        settings::check_hooks(invocation, wiring)
+    }
+
+    fn hook_switches(&self, invocation: &Invocation) -> Vec<PathBuf> {
+        vec![configuration::trust_file(invocation)]
+    }
+
+    fn can_skip_hook(&self, environment: &Environment) -> bool {
+        !settings::is_preloaded(environment)
     }
 
     fn setup(&self, invocation: &Invocation) -> Setup {

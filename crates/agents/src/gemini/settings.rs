@@ -10,35 +10,42 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Map, Value, json};
 use taint_system::process::Environment;
 
-use super::configuration::{
-    DEFAULTS_VARIABLE, DISTRUST_VARIABLE, Files, TRUST_VARIABLE, is_trusted, read_json,
-};
+use super::configuration::{DEFAULTS_VARIABLE, DISTRUST_VARIABLE, Files, TRUST_VARIABLE, read_json, trust};
 use super::has_flag;
+use crate::configuration::dotenv;
 use crate::event::strings;
 use crate::setup::Invocation;
-use crate::{Agent, Wiring, publish, texts};
+use crate::{Agent, Wiring, publish, start_it_directly, texts, version_of};
 
+pub const SYSTEM_DEFAULTS: &str = "/etc/gemini-cli/system-defaults.json";
 const EVENTS: [&str; 4] = ["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"];
 const NAME: &str = "taint-agent";
-/// The settings take their command from here, so that they do nothing outside `run`.
+/// Under `run`, the settings take their command from here.
 const COMMAND_VARIABLE: &str = "TAINT_AGENT_HOOK";
 /// `preload.cjs` starts the real hook in its place. Where that has not worked, this blocks the prompt.
 const STAND_IN: &str = "echo 'taint-agent: this build of Gemini CLI is not supported' >&2; exit 2";
 const ARGUMENTS_VARIABLE: &str = "TAINT_AGENT_HOOK_ARGUMENTS";
 const NODE_VARIABLE: &str = "NODE_OPTIONS";
+const NOTHING: &str = "true";
 const SANDBOX_VARIABLE: &str = "GEMINI_SANDBOX";
 /// A hook that times out lets the tool run.
 const TIMEOUT_MILLISECONDS: u32 = 86_400_000;
 const OFF: &str = "turns Gemini CLI's hooks off, so taint-agent would not see what the session reads";
 const LEAVES: &str = "starts Gemini CLI anew in a sandbox, where it is not this session's agent";
 
-fn entry() -> Value {
-    let command = format!("${{{COMMAND_VARIABLE}:-true}}");
+/// `plain` is what it runs outside `run`.
+fn entry(plain: &str) -> Value {
+    let command = format!("${{{COMMAND_VARIABLE}:-{plain}}}");
     json!({"hooks": [{"name": NAME, "type": "command", "command": command, "timeout": TIMEOUT_MILLISECONDS}]})
 }
 
-fn hooks() -> Value {
-    json!({"hooks": EVENTS.iter().map(|event| (event.to_string(), json!([entry()]))).collect::<Map<_, _>>()})
+fn hooks(plain: &str) -> Value {
+    json!({"hooks": EVENTS.iter().map(|event| (event.to_string(), json!([entry(plain)]))).collect::<Map<_, _>>()})
+}
+
+/// What `install` writes.
+pub fn managed(wiring: &Wiring) -> Value {
+    hooks(&wiring.hook_line(Agent::Gemini))
 }
 
 fn own_file(wiring: &Wiring) -> PathBuf {
@@ -51,22 +58,22 @@ fn preload_file(wiring: &Wiring) -> PathBuf {
 
 pub fn write_files(wiring: &Wiring) -> Result<()> {
     publish(&preload_file(wiring), include_str!("preload.cjs"))?;
-    publish(&own_file(wiring), hooks())
+    publish(&own_file(wiring), hooks(NOTHING))
 }
 
 pub fn wire(arguments: &[OsString], environment: &mut Environment, wiring: &Wiring) -> Result<()> {
     let files = Invocation::here(&texts(arguments), environment, |invocation| {
-        refuse_what_hooks_would_miss(invocation).map(|()| Files::of(invocation))
+        refuse_what_hooks_would_miss(invocation, trust(invocation) == Some(true))
+            .map(|()| Files::of(invocation))
     })?;
-    let loaded = files.systems().into_iter().filter(|path| is_roots(path)).chain([files.user.as_path()]);
-    if !loaded.flat_map(read_json).any(|settings| has_hooks(&settings)) {
+    if !has_hooks(&files, NOTHING) && !has_hooks(&files, &wiring.hook_line(Agent::Gemini)) {
         ensure!(
             is_roots(&own_file(wiring)) && !files.defaults.exists(),
             "Gemini CLI takes added hooks only from a file of root's, in place of {}. Either use sudo or the \
              system daemon and have no such file, or add this to {}, where it does nothing outside `run`:\n{}",
             files.defaults.display(),
             files.user.display(),
-            hooks()
+            hooks(NOTHING)
         );
         environment.insert(DEFAULTS_VARIABLE.into(), own_file(wiring).display().to_string());
     }
@@ -89,8 +96,42 @@ pub fn wire(arguments: &[OsString], environment: &mut Environment, wiring: &Wiri
     Ok(())
 }
 
-fn has_hooks(settings: &Value) -> bool {
-    EVENTS.iter().all(|event| settings["hooks"][event].as_array().is_some_and(|all| all.contains(&entry())))
+pub fn is_preloaded(environment: &Environment) -> bool {
+    environment.contains_key(ARGUMENTS_VARIABLE)
+}
+
+pub fn check_hooks(invocation: &Invocation, wiring: &Wiring) -> Result<()> {
+    // `run` has checked it, and other programs have this name too.
+    if is_preloaded(invocation.environment) || is_another_program(invocation) {
+        return Ok(());
+    }
+    ensure!(
+        has_hooks(&Files::of(invocation), &wiring.hook_line(Agent::Gemini)),
+        "it has no hooks, since {SYSTEM_DEFAULTS} lacks taint-agent's: {}",
+        start_it_directly(Agent::Gemini)
+    );
+    let files =
+        [invocation.folder, invocation.home].map(|folder| [folder.join(".gemini/.env"), folder.join(".env")]);
+    let mut environment: Environment = files.iter().flatten().rev().flat_map(|file| dotenv(file)).collect();
+    environment.extend(invocation.environment.clone());
+    ensure!(!environment.contains_key(COMMAND_VARIABLE), "{COMMAND_VARIABLE} {OFF}; unset it");
+    let invocation = Invocation { environment: &environment, ..*invocation };
+    // It starts no tool while it waits to hear whether the folder is trusted.
+    refuse_what_hooks_would_miss(&invocation, trust(&invocation) != Some(false))
+}
+
+fn is_another_program(invocation: &Invocation) -> bool {
+    let program = crate::find_program(invocation.arguments[0].as_ref(), invocation.environment);
+    program.is_some() && version_of(invocation.arguments, invocation.environment).is_none()
+}
+
+fn has_hooks(files: &Files, plain: &str) -> bool {
+    let loaded = files.systems().into_iter().filter(|path| is_roots(path)).chain([files.user.as_path()]);
+    loaded.flat_map(read_json).any(|settings| {
+        EVENTS
+            .iter()
+            .all(|event| settings["hooks"][event].as_array().is_some_and(|all| all.contains(&entry(plain))))
+    })
 }
 
 /// Gemini CLI's test for a system settings file.
@@ -100,7 +141,7 @@ fn is_roots(path: &Path) -> bool {
     path.ancestors().all(is_closed)
 }
 
-fn refuse_what_hooks_would_miss(invocation: &Invocation) -> Result<()> {
+fn refuse_what_hooks_would_miss(invocation: &Invocation, is_trusted: bool) -> Result<()> {
     let Invocation { arguments, environment, .. } = invocation;
     ensure!(!has_flag(arguments, "--sandbox", Some('s')), "--sandbox {LEAVES}; leave it out");
     ensure!(
@@ -114,7 +155,7 @@ fn refuse_what_hooks_would_miss(invocation: &Invocation) -> Result<()> {
         );
     }
     ensure!(
-        is_trusted(invocation),
+        is_trusted,
         "a folder that is not trusted {OFF}; trust it in plain `gemini`, or add --skip-trust"
     );
     for path in Files::of(invocation).all() {

@@ -44,6 +44,11 @@ pub enum What {
         process: Process,
         arguments: Vec<String>,
     },
+    /// A process, perhaps outside every session, whose arguments are an agent's or may be.
+    AgentStarts {
+        process: Process,
+        arguments: Vec<String>,
+    },
     Asked(Query),
 }
 
@@ -165,6 +170,8 @@ pub fn decode(record: &[u8]) -> Option<Event> {
         })
     };
     let text = || try_pod_read_unaligned::<Text>(record).ok();
+    let first_arguments =
+        || text().map(|text| split_at_nul(text.bytes.get(..text.length as usize).unwrap_or(&text.bytes)));
     let asked = |about| {
         let (text, role) = (text()?, Role::from_number(header.actor.role));
         let (subject, generation, place) = (text.about, text.generation, Place::of(&text));
@@ -191,13 +198,8 @@ pub fn decode(record: &[u8]) -> Option<Event> {
             let arguments = text.bytes.get(..text.length as usize).map(split_at_nul).unwrap_or_default();
             What::Launched { process: Process(pid), serial: header.detail, arguments }
         }
-        kind::FETCHING => {
-            let text = text()?;
-            What::Fetching {
-                process: Process(pid),
-                arguments: split_at_nul(text.bytes.get(..text.length as usize).unwrap_or(&text.bytes)),
-            }
-        }
+        kind::FETCHING => What::Fetching { process: Process(pid), arguments: first_arguments()? },
+        kind::AGENT_STARTS => What::AgentStarts { process: Process(pid), arguments: first_arguments()? },
         kind::SOCKET => asked(About::OutsideSocket)?,
         kind::NAME => asked(About::CredentialName)?,
         kind::SETTINGS => asked(About::GitSettings)?,

@@ -153,6 +153,12 @@ impl Programs {
         Ok(())
     }
 
+    /// Has the starts of agents reported for as long as the link is kept.
+    pub fn watch_for_agents(&self) -> Result<OwnedFd> {
+        syscall::open_link(self.program("agent_starts")?, Some(c"sched_process_exec"))
+            .context("cannot attach to sched_process_exec")
+    }
+
     fn pin_link(&self, name: &str, link: BorrowedFd) -> Result<()> {
         let staged = self.pins.join("staged");
         let _ = fs::remove_file(&staged);

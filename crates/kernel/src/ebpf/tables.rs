@@ -143,6 +143,15 @@ impl Tables {
         self.set_process(pid, Process { session: id, role: role as u16, ..Process::zeroed() })
     }
 
+    pub fn make_wrapper(&mut self, id: u64, pid: u32) -> Result<()> {
+        self.set_process(pid, Process { session: id, role: role::WRAPPER, ..Process::zeroed() })
+    }
+
+    /// The number of execs under a label that have led to a wrapper, or to what one has started.
+    pub fn late_execs(&self, id: u64, pid: u32) -> Option<u32> {
+        self.process(pid).filter(|it| it.session == id && it.role == role::WRAPPER).map(|it| it.serial)
+    }
+
     pub fn make_plain_tool(&mut self, pid: u32) {
         let _ = self.processes.remove(&pid);
     }

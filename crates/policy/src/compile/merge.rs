@@ -42,6 +42,8 @@ impl Merger<'_> {
         self.add_rules(&mut document)?;
         self.add_task(&mut document)?;
         self.policy.follows_taintguard |= document.follow_taintguard;
+        self.check_labels(&document.prompt_labels)?;
+        self.policy.prompt_labels.extend(document.prompt_labels.iter().cloned());
         self.policy
             .services_off
             .extend(document.services.iter().filter(|(_, is_on)| !**is_on).map(|(off, _)| off));

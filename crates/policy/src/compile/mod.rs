@@ -45,6 +45,7 @@ fn merge(stack: Stack, inputs: &Inputs) -> Result<Policy, Broken> {
         audit_only: stack.audit_only,
         permits_grants: stack.permits_grants,
         follows_taintguard: false,
+        prompt_labels: Labels::new(),
         task: None,
         warnings: stack.warnings,
         labels: Labels::new(),

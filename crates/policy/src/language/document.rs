@@ -28,6 +28,8 @@ pub struct Document {
     pub user_grants: Option<bool>,
     /// Also take labels from TaintGuard's audit log.
     pub follow_taintguard: bool,
+    /// The labels that every prompt brings, where strangers write the prompts.
+    pub prompt_labels: At<List<Label>>,
     /// Ids of rules to switch off.
     pub disable: At<List<String>>,
     /// Further paths that a session with a label cannot change.

@@ -53,6 +53,8 @@ pub enum History {
     GrantedPr,
     /// The call is about `origin`, and `origin:comment` is granted.
     GrantedComment,
+    /// `origin:comment` is granted, whatever the call is about.
+    MayComment,
 }
 
 impl History {
@@ -72,6 +74,7 @@ impl History {
             History::GrantedPush => is_granted(Act::Push),
             History::GrantedPr => is_granted(Act::Pr),
             History::GrantedComment => is_granted(Act::Comment),
+            History::MayComment => scene.grants.contains(&Destination::Service(Act::Comment)),
         }
     }
 }

@@ -203,7 +203,9 @@ fn reopen(call: &Call, request: &Request, node: &Node) -> Outcome<OwnedFd> {
         Kind::Proc if node.kind() != FileType::Directory => {
             procfs::check_open(call, node, request.writes())?;
             // From inside a Landlock domain, we could not even open the caller's own entries.
-            return Ok(procfs::open_id_map(call, node, flags)?.map_or_else(|| node.open(files, flags), Ok)?);
+            return Ok(
+                procfs::open_for_namespace(call, node, flags)?.map_or_else(|| node.open(files, flags), Ok)?
+            );
         }
         Kind::Layered if matches!(locate(files, call.task, node)?, Location::Unknown) => {
             call.refuse_to("read through a mount that hides where it leads")?;

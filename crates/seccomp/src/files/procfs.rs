@@ -1,7 +1,8 @@
 //! Judges opens under `/proc`, where a file can be another process's memory, and `self` would mean the supervisor.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
@@ -100,13 +101,20 @@ pub fn jump(call: &Call, folder: &Node, name: &[u8], write: bool) -> Outcome<Nod
     Ok(node)
 }
 
-/// Opens a user namespace's id map from inside the caller's, as nested sandboxes need.
-pub fn open_id_map(call: &Call, node: &Node, flags: OFlags) -> Result<Option<OwnedFd>, Errno> {
+/// Opens a user namespace's id map or limit from inside the caller's, as nested sandboxes need.
+pub fn open_for_namespace(call: &Call, node: &Node, flags: OFlags) -> Result<Option<OwnedFd>, Errno> {
     let shown = node.shown_name(&call.supervisor.files)?;
-    if !ID_MAPS.iter().any(|name| shown.ends_with(name.as_bytes())) || call.task.shares_namespace("user") {
+    let shown = Path::new(OsStr::from_bytes(&shown));
+    // A limit's name leads to the file of whoever looks it up.
+    let limit =
+        shown.file_name().filter(|_| shown.parent().is_some_and(|folder| folder.ends_with("sys/user")));
+    if limit.is_none() && !ID_MAPS.iter().any(|name| shown.ends_with(name))
+        || call.task.shares_namespace("user")
+    {
         return Ok(None);
     }
     let namespace = rustix::fs::open(call.task.path("ns/user"), OFlags::CLOEXEC, Mode::empty())?;
-    let path = CString::new(node.proc_path()).map_err(|_| Errno::INVAL)?;
+    let path = limit.map_or_else(|| node.proc_path(), |name| format!("/proc/sys/user/{}", name.display()));
+    let path = CString::new(path).map_err(|_| Errno::INVAL)?;
     open_in_namespace(namespace.as_fd(), rustix::fs::CWD, &path, flags).map(Some)
 }

@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 pub use descriptors::Descriptor;
 use procfs::FromRead;
@@ -72,6 +73,13 @@ pub struct Stat {
     /// It has forked and not called exec, so it still runs its parent's code.
     pub only_forked: bool,
     pub started: u64,
+}
+
+impl Stat {
+    pub fn age(&self) -> Duration {
+        crate::time::uptime()
+            .saturating_sub(Duration::from_millis(self.started * 1000 / procfs::ticks_per_second()))
+    }
 }
 
 impl Process {

@@ -22,7 +22,7 @@ impl Member {
             _ if !self.owns_cgroup(task.follow(Field::TaskCgroups).follow(Field::UnifiedCgroup)) => {
                 Target::Outsider
             }
-            role::FORKED | role::LAUNCHED => Target::Member(Role::Agent),
+            role::FORKED | role::LAUNCHED | role::WRAPPER => Target::Member(Role::Agent),
             role => Target::Member(Role::from_number(role)),
         }
     }

@@ -46,7 +46,9 @@ pub(super) fn answer(path: &str, body: &Value, turns: &Sender<Turn>) -> Option<R
 }
 
 fn begin_turn(body: &Value, turns: &Sender<Turn>) -> Reply {
+    let tools = body["tools"].as_array().into_iter().flatten().filter_map(|tool| tool["name"].as_str());
     let seen = Seen::since(&body["messages"], |message| message["role"] == "assistant");
+    let seen = Seen { tools: tools.map(Into::into).collect(), ..seen };
     let (turn, reply) = Turn::begin(&Anthropic, seen);
     let message = json!({
         "id": format!("msg_{}", body["messages"].as_array().map_or(0, Vec::len)),

@@ -31,6 +31,8 @@ pub struct Seen {
     pub text: String,
     /// Only Claude Code says.
     pub is_error: bool,
+    /// The names of the tools that Claude Code has offered.
+    pub tools: Vec<String>,
 }
 
 /// Each method but the last gives server-sent events.
