@@ -15,7 +15,7 @@ pub struct Options {
     /// First install sandlock, nono and sandbox-runtime under target/, which takes a while
     #[arg(long)]
     install_peers: bool,
-    /// Only these: launch, calls, outsiders, hook, label, gateway, services, review, workloads, cold, memory
+    /// Only these: launch, calls, outsiders, hook, label, crowds, files, gateway, services, review, workloads, cold, memory
     sections: Vec<String>,
 }
 

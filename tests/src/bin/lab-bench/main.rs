@@ -11,12 +11,14 @@ use contender::Arena;
 
 type Section = (&'static str, fn(&Arena));
 
-const SECTIONS: [Section; 11] = [
+const SECTIONS: [Section; 13] = [
     ("launch", sections::launch),
     ("calls", sections::calls),
     ("outsiders", sections::outsiders),
     ("hook", sections::hook),
     ("label", sections::label),
+    ("crowds", sections::crowds),
+    ("files", sections::files),
     ("gateway", sections::gateway),
     ("services", sections::services),
     ("review", sections::review),

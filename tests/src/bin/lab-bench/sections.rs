@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use taint_lab::code_host::{ORIGIN, REPOSITORIES};
+use taint_lab::step::Step;
 use taint_lab::{Finish, Mode, WEB, WORKSPACE, wait_until};
 
 use crate::contender::Contender::{self, Bare, Root, Rootless, Srt};
@@ -147,15 +148,9 @@ pub fn label(arena: &Arena) {
     {
         let probe = taint_lab::Probe::start(&mut arena.command(contender, &[], &["lab-probe"]).unwrap());
         let mut daemon = BufReader::new(UnixStream::connect(socket).unwrap());
-        let mut call = |request: &str| {
-            let (start, mut reply) = (Instant::now(), String::new());
-            daemon.get_mut().write_all(format!("{{\"v\":1,{request}}}\n").as_bytes()).unwrap();
-            daemon.read_line(&mut reply).unwrap();
-            assert!(reply.starts_with(r#"{"ok""#), "{reply}");
-            start.elapsed().as_secs_f64()
-        };
+        let mut call = |request| call(&mut daemon, request);
         let mut once = || (call(r#""op":"clear""#), call(r#""op":"label","labels":["secret"]"#)).1;
-        let samples: Vec<_> = (0..1000).map(|_| once()).collect();
+        let samples: Vec<_> = (0..300).map(|_| once()).collect();
         println!(
             "| {} | {} | {} |",
             contender.name(),
@@ -259,6 +254,73 @@ pub fn workloads(arena: &Arena) {
     ] {
         row(title, &OURS, 7, |contender| arena.work(contender, &[], &["time", "sh", "-c", &script]));
     }
+}
+
+/// Work that makes or reads many small files, or talks to a local server.
+pub fn files(arena: &Arena) {
+    head("Many small calls, restricted", &OURS);
+    let lab = &arena.lab;
+    arena.fill("src", 10_000, |index| format!("{index}.txt"));
+    (0..40).for_each(|index| {
+        _ = lab.write(&format!("c/{index}.c"), format!("int f{index}(int x) {{ return x * {index}; }}\n"))
+    });
+    lab.write("c/Makefile", "all: $(patsubst %.c,%.o,$(wildcard *.c))\n");
+    lab.sh("tar -cf /tmp/src.tar src");
+    for (title, script) in [
+        ("unpack 10,000 files", "tar -xf /tmp/src.tar -C out"),
+        ("`cp -r` of 10,000 files", "cp -r src out"),
+        ("`rg`, 10,000 files", "rg -c value9999 src"),
+        ("`make -j2`, 40 C files", "make -sBj2 -C c"),
+    ] {
+        row(title, &OURS, 5, |contender| {
+            lab.sh("rm -rf out; mkdir out");
+            arena.work(contender, &[], &["time", "sh", "-c", script])
+        });
+    }
+}
+
+/// The first label of sessions that are running.
+pub fn crowds(arena: &Arena) {
+    heading("Each first label", [Root.name(), Rootless.name()]);
+    let label = |contender, count: usize| {
+        let start =
+            |_| taint_lab::Probe::start(&mut arena.command_with(contender, &[], &["lab-probe"]).unwrap());
+        let sessions: Vec<_> = (0..count).map(start).collect();
+        let socket = sessions[0].step::<String>(Step::Variable("TAINT_AGENT_SOCKET".into())).unwrap();
+        let status = arena.lab.taint(&["--socket", &socket, "status", "--json"]).success();
+        let status: serde_json::Value = serde_json::from_str(&status).unwrap();
+        let began = Instant::now();
+        std::thread::scope(|scope| {
+            for session in status["sessions"].as_array().unwrap().iter().filter(|it| it["state"] == "clean") {
+                let mut daemon = BufReader::new(UnixStream::connect(&socket).unwrap());
+                scope.spawn(move || {
+                    call(
+                        &mut daemon,
+                        &format!(r#""op":"label","labels":["secret"],"session":{}"#, session["id"]),
+                    )
+                });
+            }
+        });
+        let each = began.elapsed().as_secs_f64() / count as f64;
+        sessions.into_iter().for_each(|session| _ = session.end());
+        Some(each)
+    };
+    for (title, count, rounds) in [("one session", 1, 15), ("5 at once", 5, 5), ("50 at once", 50, 3)] {
+        row(title, &[Root, Rootless], rounds, |contender| label(contender, count));
+    }
+    let _others: Vec<_> = (0..1500)
+        .map(|_| arena.lab.command("sleep").arg("600").stdin(Stdio::null()).spawn().unwrap())
+        .collect();
+    row("one, beside 1,500 processes", &[Root, Rootless], 15, |contender| label(contender, 1));
+}
+
+/// Gives the seconds until the daemon's answer.
+fn call(daemon: &mut BufReader<UnixStream>, request: &str) -> f64 {
+    let (start, mut reply) = (Instant::now(), String::new());
+    daemon.get_mut().write_all(format!("{{\"v\":1,{request}}}\n").as_bytes()).unwrap();
+    daemon.read_line(&mut reply).unwrap();
+    assert!(reply.starts_with(r#"{"ok""#), "{reply}");
+    start.elapsed().as_secs_f64()
 }
 
 pub fn cold_launch(arena: &Arena) {
