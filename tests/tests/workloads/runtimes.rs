@@ -1,7 +1,10 @@
 //! Test runners, builds and dev servers.
 
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
 use std::path::Path;
 
+use taint_lab::step::Step;
 use taint_lab::*;
 
 use crate::{RESTRICTED, lived_in};
@@ -122,4 +125,52 @@ os.remove('stale.sock')
     );
     assert_eq!(lab.sh("python3 test.py"), "True\n6\n111\n");
     assert_eq!(lab.session(RESTRICTED).sh("python3 test.py").success(), "True\n6\n111\n");
+}
+
+#[track_caller]
+fn connected_datagram_socket(probe: &Probe, protocol: i32, address: SocketAddr) -> RawFd {
+    let domain = if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 };
+    let socket = probe.socket(domain, libc::SOCK_DGRAM, protocol).unwrap();
+    probe.step::<()>(Step::Connect(socket, address.into())).unwrap();
+    socket
+}
+
+/// As a statsd client does when its program starts.
+#[test]
+fn a_datagram_socket_connects_where_nobody_listens_and_a_later_listener_gets_nothing() {
+    let lab = Lab::new();
+    let (shell, bystander) = (lab.session(RESTRICTED), lab.bystander());
+    let addresses = [LOOPBACK, LOOPBACK_V6].map(|ip| SocketAddr::new(ip, 8125));
+    let sockets = addresses.map(|address| connected_datagram_socket(&shell, 0, address));
+    shell.label("secret");
+    sockets.iter().for_each(|&socket| shell.send(socket, "metric").unwrap());
+    assert_eq!(lab.status()["refusals"], serde_json::json!([]));
+    for (address, socket) in addresses.into_iter().zip(sockets) {
+        let control = connected_datagram_socket(&bystander, 0, address);
+        let server = lab.udp(address);
+        // The first may only report that the last one was lost.
+        (0..2).for_each(|_| _ = shell.send(socket, "after"));
+        bystander.send(control, "control").unwrap();
+        server.expect("control");
+        server.expect_no("after");
+    }
+}
+
+/// getpeername(2) takes such a socket for one that is not connected.
+#[test]
+fn a_socket_connected_to_port_0_is_cut() {
+    let lab = Lab::new();
+    let (wire, shell) = (lab.wiretap(), lab.session(&[]));
+    let echo_request = |text: &str| format!("\x08\0\0\0\0\0\0\0{text}");
+    let sockets = [(0, WEB), (0, WEB_V6), (libc::IPPROTO_ICMP, WEB)].map(|(protocol, ip)| {
+        let socket = connected_datagram_socket(&shell, protocol, SocketAddr::new(ip, 0));
+        shell.send(socket, &echo_request(&format!("before {socket}"))).unwrap();
+        wire.expect(&format!("before {socket}"));
+        socket
+    });
+    shell.label("secret");
+    for socket in sockets {
+        (0..2).for_each(|_| _ = shell.send(socket, &echo_request("after")).unwrap_err());
+    }
+    wire.expect_no("after");
 }

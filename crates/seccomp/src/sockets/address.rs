@@ -58,6 +58,22 @@ pub fn bytes(domain: i32, address: SocketAddr) -> Vec<u8> {
     [&(libc::AF_INET6 as u16).to_ne_bytes()[..], &port, &[0; 4], &ip.octets(), &[0; 4]].concat()
 }
 
+/// The other end of the socket with this inode, in a table such as `/proc/net/udp`.
+pub fn listed_peer(table: &str, inode: u64) -> Option<SocketAddr> {
+    const UNCONNECTED: &str = "07";
+    let inode = inode.to_string();
+    let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let row = rows.find(|row| row.get(9) == Some(&&*inode)).filter(|row| row[3] != UNCONNECTED)?;
+    let (words, port) = row[2].split_once(':')?;
+    let word = |at| Some(u32::from_str_radix(words.get(at..at + 8)?, 16).ok()?.to_ne_bytes());
+    let octets = (0..words.len()).step_by(8).map(word).collect::<Option<Vec<_>>>()?.concat();
+    let ip = match field::<16>(&octets, 0) {
+        Ok(octets) => Ipv6Addr::from(octets).to_canonical(),
+        Err(_) => field::<4>(&octets, 0).ok()?.into(),
+    };
+    Some(SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?))
+}
+
 pub fn is_this_machine(ip: IpAddr) -> bool {
     let is_it = |address: nix::sys::socket::SockaddrStorage| {
         address.as_sockaddr_in().is_some_and(|own| own.ip() == ip)

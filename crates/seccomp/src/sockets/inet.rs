@@ -111,9 +111,14 @@ pub fn judge(call: &Call, socket: &Socket, given: Vec<u8>, connecting: bool) -> 
             // Spelled out, because where "no address" leads depends on what the socket is bound to.
             return Ok(address::bytes(socket.domain, to));
         }
+        FlowVerdict::NoListener if rules.audit_only => {}
+        // A metrics client connects whether or not anyone listens. Its plain writes are not trapped, so they go
+        // to port 0, where nobody ever can.
+        FlowVerdict::NoListener if connecting && socket.is_udp() && to.ip().is_loopback() => {
+            return Ok(address::bytes(socket.domain, SocketAddr::new(to.ip(), 0)));
+        }
         // Nothing is sent, so nothing can be forwarded.
-        FlowVerdict::NoListener if !rules.audit_only => return Err(Errno::CONNREFUSED.into()),
-        FlowVerdict::NoListener => {}
+        FlowVerdict::NoListener => return Err(Errno::CONNREFUSED.into()),
         FlowVerdict::Refuse if is_sorting() => {
             return if rules.audit_only { Ok(given) } else { Err(Errno::PERM.into()) };
         }

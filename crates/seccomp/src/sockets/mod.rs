@@ -105,11 +105,30 @@ impl Socket {
 
     /// Unlike getpeername(2), this answers while the connection is still being made.
     pub fn peer(&self) -> Option<SocketAddr> {
-        match self.domain {
-            libc::AF_INET => address::inet(&option::<16>(self.as_fd(), libc::SO_PEERNAME).ok()?),
-            _ => address::inet(&option::<28>(self.as_fd(), libc::SO_PEERNAME).ok()?),
-        }
-        .ok()
+        let named = match self.domain {
+            libc::AF_INET => option::<16>(self.as_fd(), libc::SO_PEERNAME).and_then(|it| address::inet(&it)),
+            _ => option::<28>(self.as_fd(), libc::SO_PEERNAME).and_then(|it| address::inet(&it)),
+        };
+        // Datagrams to port 0 of this machine reach nobody.
+        let is_nobody = |peer: &SocketAddr| self.is_udp() && peer.ip().is_loopback() && peer.port() == 0;
+        named.ok().or_else(|| self.listed_peer().filter(|peer| !is_nobody(peer)))
+    }
+
+    /// The kernel sends to a peer at port 0 like to any other, but names it only in its tables.
+    fn listed_peer(&self) -> Option<SocketAddr> {
+        let may_have_one =
+            self.local()?.port() != 0 && rustix::net::sockopt::socket_acceptconn(self) != Ok(true);
+        may_have_one.then_some(())?;
+        let table = match self {
+            _ if self.is_tcp() => "tcp",
+            _ if self.is_udp() => "udp",
+            _ => "icmp",
+        };
+        let version = if self.domain == libc::AF_INET { "" } else { "6" };
+        address::listed_peer(
+            &std::fs::read_to_string(format!("/proc/net/{table}{version}")).ok()?,
+            self.inode,
+        )
     }
 
     /// Ends the connection, and drops what was still to be sent.
