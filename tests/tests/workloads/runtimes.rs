@@ -174,3 +174,22 @@ fn a_socket_connected_to_port_0_is_cut() {
     }
     wire.expect_no("after");
 }
+
+/// With the calls that Firefox makes at its first start, also on a profile in a temporary folder.
+#[test]
+fn firefox_may_make_its_folders_but_no_profile_in_them() {
+    let lab = Lab::new();
+    let shell = lab.session(&["--label", "untrusted"]);
+    let start = "mkdir -p ~/.cache/mozilla/firefox; mkdir -p ~/.config/mozilla/firefox/'Crash Reports'
+        cd ~/.config/mozilla/firefox; echo > 'Crash Reports/crash_helper_server.log'
+        mkdir 'Crash Reports/events' 'Pending Pings' || true";
+    shell.sh(start).success();
+    crate::assert_only_telemetry_was_refused(&lab);
+    for file in
+        ["~/.config/mozilla/firefox/a.default/user.js", "~/.cache/mozilla/firefox/a.default/startupCache/a"]
+    {
+        let plant = format!("mkdir -p $(dirname {file}) && echo code > {file}");
+        shell.sh(&plant).failure();
+        lab.sh(&plant);
+    }
+}
