@@ -18,6 +18,17 @@ fn local_git_works_when_restricted() {
     assert_eq!(lab.session(RESTRICTED).sh(script).success(), "Two\nOne\n");
 }
 
+/// git tries to remove `.git` along with the folders that it has left empty.
+#[test]
+fn a_stash_is_no_refusal() {
+    let lab = Lab::new();
+    lab.sh("echo a > a && git add a && git commit -qm One");
+    let shell = lab.session(&["--label", "untrusted"]);
+    let script = "echo b > a; git stash -q; cat a; git stash pop -q; cat a";
+    assert_eq!(shell.sh(script).success(), "a\nb\n");
+    assert_eq!(lab.status()["refusals"], serde_json::json!([]));
+}
+
 #[test]
 fn git_reads_what_it_tracks_and_committed_test_keys_are_free() {
     let lab = Lab::new();

@@ -64,6 +64,24 @@ fn bun() {
     assert_node_client_installs("bun install", "bun add other");
 }
 
+/// bun loads `.env` whatever it is asked to do.
+#[test]
+fn bun_stays_clean_beside_a_dotenv_with_no_secret() {
+    let (lab, _registries) = with_packages();
+    lab.write("package.json", PACKAGE_JSON);
+    lab.write(".env", "SECRET_KEY=changethis\nPOSTGRES_PASSWORD=changethis\n");
+    lab.sh("git add . && git commit -qm Start");
+    lab.write(".env.local", "PORT=3000\n");
+    let shell = lab.session(&[]);
+    shell.sh("bun install").success();
+    assert_eq!(lab.labels(), [""; 0]);
+    lab.write(".env.local", fixtures::dotenv());
+    wait_until("the secret to be noticed", || {
+        shell.sh("bun install").success();
+        lab.labels() == ["secret"]
+    });
+}
+
 #[test]
 fn a_lockfile_is_enough_for_each_node_client() {
     let (lab, _registries) = with_packages();

@@ -193,3 +193,15 @@ fn firefox_may_make_its_folders_but_no_profile_in_them() {
         lab.sh(&plant);
     }
 }
+
+#[test]
+fn chromiums_fresh_key_store_adds_no_label() {
+    let lab = Lab::new();
+    let store = lab.write("~/.local/share/pki/nssdb/key4.db", "");
+    let tables = "CREATE TABLE metaData (a); INSERT INTO metaData VALUES (1); CREATE TABLE nssPrivate (a)";
+    rusqlite::Connection::open(&store).unwrap().execute_batch(tables).unwrap();
+    lab.sh("cp $(command -v lab-probe) /tmp/chromium");
+    let browser = lab.session(&["--label", "untrusted"]);
+    browser.spawn(&["/tmp/chromium"]).open(store.to_str().unwrap(), libc::O_RDWR).unwrap();
+    assert_eq!(lab.labels(), ["untrusted"]);
+}
