@@ -10,7 +10,7 @@ inputs:
     description: trifecta or strict. A headless agent gets strict by default
     default: ""
   policy:
-    description: A further policy file
+    description: A further policy file, which must exist by this step. Do not take it from a pull request
     default: ""
   label:
     description: >-
@@ -21,7 +21,7 @@ inputs:
     description: Grants for a restricted session, such as origin:push or a host, separated by white space
     default: ""
   report:
-    description: Where to write the report. Markdown for *.md, otherwise JSON
+    description: Where to write the report. Markdown for *.md, otherwise JSON. Without a command, that is at the end of the job
     default: ""
   fail-on-refusal:
     description: Fail the job if anything was refused
@@ -32,6 +32,7 @@ inputs:
   sha256:
     description: The digest that the release's tarball must have. By default, the one in the release's SHA256SUMS
     default: ""
+# Without a command, a step that runs `taint-agent report` has these.
 outputs:
   sessions:
     description: The number of sessions

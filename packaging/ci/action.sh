@@ -2,8 +2,10 @@
 # The body of action.yml. The runner calls it once where the step stands, and once at the end of the job.
 set -euo pipefail -o noglob
 
-TAINT_AGENT_ACTION=$(cd "$(dirname "$0")/../.." && pwd)
+# A session with a label cannot change the folder that this names.
+TAINT_AGENT_ACTION=$(cd "$(dirname "$0")" && pwd)
 export TAINT_AGENT_ACTION
+readonly CHECKOUT=$TAINT_AGENT_ACTION/../..
 readonly JOB_POLICY=/etc/taint-agent/policy.d/ci-job.toml
 
 fail() { echo "::error title=taint-agent::$1" && exit 1; }
@@ -14,14 +16,14 @@ reporting=()
 [ "$INPUT_FAIL_ON_REFUSAL" = false ] || reporting+=(--fail-on-refusal)
 
 get_binary() {
-    ! command -v taint-agent >/dev/null || return 0
+    local version name release folder digest
+    version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$CHECKOUT/Cargo.toml")
+    [ -n "$INPUT_SHA256" ] || [ "$(taint-agent --version 2>/dev/null)" != "taint-agent $version" ] || return 0
     if [ -z "${GITHUB_ACTION_REPOSITORY:-}" ]; then
         # A checkout of the source has no release.
-        cargo install --locked --path "$TAINT_AGENT_ACTION/taint-agent"
+        cargo install --locked --path "$CHECKOUT/taint-agent"
         return
     fi
-    local version name release folder digest
-    version=$(sed -n 's/^version = "\(.*\)"$/\1/p' "$TAINT_AGENT_ACTION/Cargo.toml")
     name=taint-agent-$version-$(uname -m)-linux
     release=$GITHUB_SERVER_URL/$GITHUB_ACTION_REPOSITORY/releases/download/v$version
     folder=$(mktemp -d -p "$RUNNER_TEMP")
@@ -64,6 +66,7 @@ cover_job() {
     local policy binary startup=/etc/taint-agent/ci-job.bash
     { as_root true && [ -d /run/systemd/system ]; } 2>/dev/null ||
         fail "covering later steps needs sudo and systemd. In a container, use the input 'command'"
+    [ -z "$INPUT_POLICY" ] || [ -f "$INPUT_POLICY" ] || fail "the policy file is missing: write or check it out in an earlier step"
     policy=$(job_policy)
     binary=$(command -v taint-agent)
     as_root rm -f "$JOB_POLICY" "${JOB_POLICY%.toml}-base.toml"

@@ -43,6 +43,16 @@ impl CommandLine {
     }
 }
 
+/// Whether a script with an agent's name is that agent's, by its package. Other programs are called `gemini` too.
+pub fn is_vendors(script: &Path) -> bool {
+    crate::version_of(&[script.display().to_string()], &Default::default()).is_some()
+}
+
+/// Such a process runs whatever script it likes, under any title.
+pub fn is_interpreter(program: &Path) -> bool {
+    INTERPRETERS.iter().any(|name| program_name(&program.to_string_lossy()).starts_with(name))
+}
+
 fn agent_at(program: &str) -> Option<Agent> {
     let placed = || PLACES.iter().find(|(place, _)| program.contains(place)).map(|(_, agent)| *agent);
     Agent::started_by(program).or_else(placed)

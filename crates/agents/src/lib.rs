@@ -177,7 +177,8 @@ fn publish(path: &Path, content: impl fmt::Display) -> Result<()> {
 
 /// An agent's version, if its files say.
 pub fn version_of(arguments: &[String], environment: &Environment) -> Option<String> {
-    const PACKAGES: [&str; 5] = [
+    const PACKAGES: [&str; 6] = [
+        "@anthropic-ai/claude-agent-sdk",
         "@anthropic-ai/claude-code",
         "@anthropic-ai/claude-code-linux-x64",
         "@anthropic-ai/claude-code-linux-arm64",

@@ -60,10 +60,7 @@ pub fn is_relayed(agent: Process, late_execs: impl Fn(Process) -> Option<u32>) -
 fn is_relay(process: Process) -> bool {
     let program = process.executable();
     let name = program_name(program.to_str().unwrap_or_default());
-    WRAPPERS.contains(&name)
-        || name == "xargs"
-        || ["bash", "dash", "sh"].contains(&name)
-            && process.arguments().get(1).is_some_and(|flag| flag == "-c")
+    WRAPPERS.contains(&name) || name == "xargs"
 }
 
 fn wrapped_agent(words: &[String]) -> Option<(usize, Agent)> {

@@ -139,18 +139,27 @@ pub(crate) fn hashes(top: &Path, commits: &[String], paths: &[&Path]) -> Vec<Vec
     let output = if input.is_empty() {
         Vec::new()
     } else {
-        git(top, &["cat-file", "--batch-check=%(objectname)"], &input)
+        git(top, &["cat-file", "--buffer", "--batch-check=%(objectname)"], &input)
     };
     let output = String::from_utf8_lossy(&output);
     let mut lines = output.lines();
     paths.iter().map(|_| commits.iter().map(|_| lines.next().and_then(as_commit)).collect()).collect()
 }
 
-/// What a file held in a commit. Empty if it was not there.
-pub fn content(top: &Path, commit: &str, path: &Path) -> Vec<u8> {
-    let mut output = git(top, &["cat-file", "--batch=%(objecttype)"], &object_name(commit, path));
-    output.pop();
-    output.strip_prefix(b"blob\n").unwrap_or_default().into()
+/// What each file held in a commit. Empty if it was not there.
+pub fn contents(top: &Path, files: &[(&str, &Path)]) -> Vec<Vec<u8>> {
+    let input: Vec<_> = files.iter().flat_map(|(commit, path)| object_name(commit, path)).collect();
+    let output = git(top, &["cat-file", "--buffer", "--batch=found %(objecttype) %(objectsize)"], &input);
+    let mut rest = &output[..];
+    let mut next = || {
+        let (head, body) = rest.split_at(rest.iter().position(|&byte| byte == b'\n')? + 1);
+        rest = body;
+        let (kind, size) = str::from_utf8(head).ok()?.strip_prefix("found ")?.trim_end().split_once(' ')?;
+        let (content, after) = body.split_at_checked(size.parse().ok()?)?;
+        rest = after.get(1..)?;
+        (kind == "blob").then(|| content.to_vec())
+    };
+    files.iter().map(|_| next().unwrap_or_default()).collect()
 }
 
 pub(crate) fn folders(top: &Path, commit: &str) -> Vec<PathBuf> {

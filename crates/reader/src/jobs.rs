@@ -8,6 +8,7 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, to_value};
+use taint_agents::command_line::is_vendors;
 use taint_agents::setup::Invocation;
 use taint_agents::{Agent, Wiring};
 use taint_policy::{Inputs, Policy};
@@ -28,7 +29,7 @@ use crate::{Replay, Survey};
 #[derive(Serialize, Deserialize)]
 pub enum Job {
     Survey(Box<Start>),
-    CheckHooks { start: Box<Start>, binary: PathBuf, socket: PathBuf },
+    CheckHooks { start: Box<Start>, is_script: bool, binary: PathBuf, socket: PathBuf },
     CompilePolicy(Inputs),
     Tracks { file: OsString, content_of: Option<FileId> },
     TracksFilesIn { workspace: PathBuf, folder: PathBuf },
@@ -51,7 +52,13 @@ impl Job {
     fn run(self, user: &User, repositories: &mut Repositories) -> Result<Value> {
         Ok(match self {
             Self::Survey(start) => to_value(Survey::of(user, &start)?),
-            Self::CheckHooks { start, binary, socket } => {
+            Self::CheckHooks { start, is_script, .. }
+                if (is_script || start.agent == Some(Agent::Gemini))
+                    && !is_vendors(&start.folder.join(&start.arguments[0])) =>
+            {
+                to_value(())
+            }
+            Self::CheckHooks { start, binary, socket, .. } => {
                 let Start { arguments, environment, folder, agent, .. } = &*start;
                 let invocation = Invocation { arguments, environment, folder, home: &user.home };
                 let wiring = Wiring { binary: &binary, socket: &socket, shell: &shell_prefix(&socket) };

@@ -89,9 +89,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Why an agent that has been started so would work without the hooks of the daemon at `socket`.
-    pub fn hook_fault(&mut self, start: &Start, socket: &Path) -> Result<Option<String>> {
+    pub fn hook_fault(&mut self, start: &Start, is_script: bool, socket: &Path) -> Result<Option<String>> {
         let binary = taint_system::paths::own_binary()?;
-        self.ask(Job::CheckHooks { start: Box::new(start.clone()), binary, socket: socket.into() })
+        self.ask(Job::CheckHooks { start: Box::new(start.clone()), is_script, binary, socket: socket.into() })
     }
 
     /// Fails unless these compile within the limit. A project's file that is too much is taken out

@@ -3,7 +3,8 @@
 //! A file is reviewed once its content is in a commit that a person stands behind. A session can write any
 //! reference, so one counts only if it was last changed while no labelled session was busy.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,9 +33,10 @@ pub struct Findings {
 }
 
 pub(crate) fn find(home: &Path, works: &[Work]) -> Findings {
-    let mut findings = Findings::default();
+    let (mut findings, known) = (Findings::default(), &Known::default());
     for work in works {
-        let left = work.since().map(|since| Inquiry { home, works, work, since }.run(&mut findings.files));
+        let left =
+            work.since().map(|since| Inquiry { home, works, work, since, known }.run(&mut findings.files));
         findings.left.push(left.unwrap_or_default());
     }
     findings.files.sort_by_cached_key(|file| (Effect::of(&file.name.path()), file.name.clone()));
@@ -76,7 +78,30 @@ struct Facts {
     contents: Vec<Content>,
 }
 
+/// Sessions in one workspace ask about the same files.
+#[derive(Default)]
+struct Known {
+    /// The repository that each folder is in.
+    tops: RefCell<HashMap<PathBuf, Option<PathBuf>>>,
+    hashes: RefCell<HashMap<PathBuf, Option<[String; 2]>>>,
+}
+
+impl Known {
+    fn top_of(&self, file: &Path) -> Option<PathBuf> {
+        self.tops
+            .borrow_mut()
+            .entry(file.parent()?.into())
+            .or_insert_with(|| top_of(file).map(Into::into))
+            .clone()
+    }
+
+    fn hashes_of(&self, file: &Path) -> Option<[String; 2]> {
+        self.hashes.borrow_mut().entry(file.into()).or_insert_with(|| hashes_of(file)).clone()
+    }
+}
+
 struct Inquiry<'a> {
+    known: &'a Known,
     home: &'a Path,
     works: &'a [Work],
     work: &'a Work,
@@ -147,7 +172,7 @@ impl Inquiry<'_> {
     }
 
     /// By repository and path.
-    fn files(&self) -> BTreeMap<Option<PathBuf>, BTreeMap<PathBuf, Facts>> {
+    fn files(&self) -> BTreeMap<Option<PathBuf>, Vec<(PathBuf, Facts)>> {
         let (changed, contents) = match &self.work.written {
             None => (self.search(), self.commits_made()),
             Some(Written { files, contents }) => (
@@ -155,12 +180,12 @@ impl Inquiry<'_> {
                 contents.clone(),
             ),
         };
-        let mut files = BTreeMap::<PathBuf, Facts>::new();
+        let mut files = HashMap::<PathBuf, Facts>::new();
         changed.into_iter().for_each(|it| files.entry(it.path).or_default().is_ignored = Some(it.is_ignored));
         contents.into_iter().for_each(|it| files.entry(it.name.path()).or_default().contents.push(it));
-        let mut repositories = BTreeMap::<_, BTreeMap<_, _>>::new();
+        let mut repositories = BTreeMap::<_, Vec<_>>::new();
         files.into_iter().for_each(|(path, facts)| {
-            _ = repositories.entry(top_of(&path).map(Into::into)).or_default().insert(path, facts)
+            repositories.entry(self.known.top_of(&path)).or_default().push((path, facts))
         });
         repositories
     }
@@ -168,9 +193,12 @@ impl Inquiry<'_> {
     fn run(&self, unreviewed: &mut Vec<Unreviewed>) -> Written {
         let mut left = Written::default();
         for (top, files) in self.files() {
-            let (trusted, made) = top.as_deref().map(|top| self.trusted(top)).unwrap_or_default();
+            let (mut trusted, made) = top.as_deref().map(|top| self.trusted(top)).unwrap_or_default();
+            let mut seen = BTreeSet::new();
+            trusted.retain(|commit| seen.insert(commit.clone()));
             let top = top.unwrap_or_default();
-            let paths: Vec<_> = files.keys().map(|path| path.strip_prefix(&top).unwrap_or(path)).collect();
+            let paths: Vec<_> =
+                files.iter().map(|(path, _)| path.strip_prefix(&top).unwrap_or(path)).collect();
             for ((path, facts), hashes) in
                 files.iter().zip(commits::hashes(&top, &[&trusted[..], &made].concat(), &paths))
             {
@@ -208,7 +236,7 @@ impl Inquiry<'_> {
         let counts = is_ignored
             .is_some_and(|is_ignored| !is_ignored || in_trusted.iter().any(Option::is_some))
             && (is_searched || contents.is_empty() || !open.is_empty());
-        let now = (counts || !open.is_empty()).then(|| hashes_of(path))??;
+        let now = (counts || !open.is_empty()).then(|| self.known.hashes_of(path))??;
         let is_back = open.iter().any(|it| now.contains(&it.hash));
         ((counts || is_back) && !now.iter().any(is_settled) && !self.is_origin_as_before(path))
             .then_some(())?;

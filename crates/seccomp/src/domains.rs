@@ -93,7 +93,7 @@ pub fn restrict_self(call: &Call) -> Outcome {
     let draft = |pid| domains.drafts.read().get(&(pid, call.int(0).into())).cloned();
     if let Some(ruleset) = draft(pid).or_else(|| draft(stat.parent)) {
         let rulesets = [domains.rulesets(call.task), vec![ruleset]].concat();
-        let children = call.supervisor.tree.partition_all().0.into_iter().filter(|it| it.stat.parent == pid);
+        let children = call.supervisor.tree.members().into_iter().filter(|it| it.stat.parent == pid);
         let domain = Domain { started: stat.started, rulesets, spared: children.map(|it| it.pid).collect() };
         let mut entered = domains.entered.write();
         entered.retain(|task, _| task.is_alive());

@@ -165,7 +165,7 @@ impl ProcessTree {
         (0..3).find_map(|_| self.place(pid, &|pid| Process(pid).stat().ok()))
     }
 
-    /// Much quicker than [`Self::partition_all`] on a busy machine, but it can miss a process whose parent is exiting.
+    /// It can miss a process whose parent is exiting.
     pub fn descendants(&self) -> Vec<Process> {
         let mut found = Vec::new();
         let _ = Process(self.supervisor).visit_tree(|process| {
@@ -175,28 +175,29 @@ impl ProcessTree {
         found
     }
 
-    /// The session's processes, and the ids of all others.
-    pub fn partition_all(&self) -> (Vec<Member>, Vec<u32>) {
-        let mut everyone = numbers_in("/proc");
+    /// The session's processes.
+    pub fn members(&self) -> Vec<Member> {
         if let Some(&command) = self.command.get().filter(|_| !self.is_running.load(Ordering::SeqCst)) {
-            everyone.retain(|pid| ![command, self.supervisor].contains(pid));
-            return (self.member(Process(command)).into_iter().collect(), everyone);
+            return self.member(Process(command)).into_iter().collect();
         }
-        let stats: HashMap<u32, Stat> =
-            everyone.iter().filter_map(|&pid| Some((pid, Process(pid).stat().ok()?))).collect();
-        let (mut members, mut outsiders) = (Vec::new(), Vec::new());
-        let began = stats.get(&self.supervisor).map_or(0, |stat| stat.started);
-        for (&pid, stat) in stats.iter().filter(|(pid, _)| **pid != self.supervisor) {
-            // A parent may have exited while the list was being read.
-            let placed = self
-                .place(pid, &|pid| stats.get(&pid).copied())
-                .or_else(|| (stat.started >= began).then(|| self.member(Process(pid)))?);
-            match placed {
-                Some(member) => members.push(member),
-                None => outsiders.push(pid),
-            }
+        // A walk misses a process only if another exits meanwhile, which the next walk shows.
+        let mut candidates: Vec<_> = self.descendants().iter().map(|it| it.0).collect();
+        let stats = |pids: &[u32]| {
+            pids.iter().filter_map(|&pid| Some((pid, Process(pid).stat().ok()?))).collect::<HashMap<_, _>>()
+        };
+        let mut stats_now = stats(&candidates);
+        let again: Vec<_> = self.descendants().iter().map(|it| it.0).collect();
+        if again != candidates || stats_now.len() != candidates.len() {
+            candidates = numbers_in("/proc");
+            stats_now = stats(&candidates);
         }
-        (members, outsiders)
+        let began = Process(self.supervisor).stat().map_or(0, |stat| stat.started);
+        // A parent may have exited while the list was being read.
+        let place = |(&pid, stat): (&u32, &Stat)| {
+            self.place(pid, &|pid| stats_now.get(&pid).copied())
+                .or_else(|| (stat.started >= began).then(|| self.member(Process(pid)))?)
+        };
+        stats_now.iter().filter(|(pid, _)| **pid != self.supervisor).filter_map(place).collect()
     }
 
     fn place(&self, pid: u32, stat_of: &dyn Fn(u32) -> Option<Stat>) -> Option<Member> {

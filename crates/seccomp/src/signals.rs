@@ -77,7 +77,7 @@ pub fn kill(call: &Call) -> Outcome {
     // The command shares its group with `run`, and "everyone" takes in the supervisor. The
     // session's own processes still get the signal.
     let caller = call.caller()?.pid;
-    let (mut members, _) = call.supervisor.tree.partition_all();
+    let mut members = call.supervisor.tree.members();
     members.retain(|it| group.map_or(it.pid != caller, |group| it.stat.group == group));
     members.sort_by_key(|it| it.pid == caller);
     if members.is_empty() {

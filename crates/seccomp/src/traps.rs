@@ -8,7 +8,7 @@ use taint_rules::processes::TYPING_REQUESTS;
 use taint_wire::backend::Scope;
 
 use crate::call::{Call, Outcome, Reply};
-use crate::files::{attributes, change, mounting, open, restore};
+use crate::files::{attributes, change, masks, mounting, open, restore};
 use crate::sockets::{accept, connect, create, receive, send};
 use crate::sys::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use crate::sys::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
@@ -118,6 +118,7 @@ impl Traps {
     fn files(&mut self, scope: Scope) {
         self.opens(scope, SYS_openat, 2, &[]);
         self.always(SYS_openat2, open::openat2);
+        self.always(SYS_umask, masks::umask);
         self.always(SYS_mkdirat, change::mkdirat);
         self.always(SYS_mknodat, change::mknodat);
         self.always(SYS_unlinkat, change::unlinkat);
@@ -178,6 +179,19 @@ impl Traps {
     }
 
     fn sockets(&mut self, scope: Scope, keeps_sockets: bool) {
+        // The usual kinds need no verdict.
+        for family in [AF_UNIX, AF_INET, AF_INET6].into_iter().filter(|_| !keeps_sockets) {
+            for (kind, protocol) in [(SOCK_STREAM, 0), (SOCK_STREAM, IPPROTO_TCP), (SOCK_DGRAM, 0)] {
+                if create::socket_kind(family, kind, protocol).can_be_judged() {
+                    let is_kind = [AnyBit(1, kind as u32), NoBit(1, (create::KIND & !kind) as u32)];
+                    self.rule(
+                        SYS_socket,
+                        &[&[Is(0, family as u32), Is(2, protocol as u32)], &is_kind[..]].concat(),
+                        Action::Allow,
+                    );
+                }
+            }
+        }
         self.always(SYS_socket, create::socket);
         self.always(SYS_connect, connect::connect);
         self.when(SYS_sendto, &[NotNull(4)], send::sendto);

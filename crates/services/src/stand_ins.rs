@@ -18,6 +18,8 @@ use crate::trust::{
 };
 
 const PLACEHOLDER: &str = "taint-agent-adds-the-token";
+/// A shorter value may be part of another by chance.
+const SHORTEST_TOKEN: usize = 16;
 const NOTHING: &str = "/dev/null";
 const JAVA_PROJECTS: [&str; 5] =
     ["pom.xml", "build.gradle", "build.gradle.kts", "settings.gradle", "settings.gradle.kts"];
@@ -151,9 +153,21 @@ impl Makings<'_> {
             .clone()
             .filter(|(name, _)| name.starts_with("CARGO_REGISTRIES_") && name.ends_with("_TOKEN"));
         let tokens = of_origin.chain(of_npm).chain(of_cargo.map(|(name, _)| (name.clone(), mirror_hosts())));
-        let tokens = tokens
-            .filter(|(name, _)| self.settings.variable(name).is_some())
-            .map(|(name, hosts)| (name, Placeholder { value: PLACEHOLDER.into(), hosts }));
+        // A CI action passes the job's token on under several names, and inside other values.
+        let held =
+            tokens.filter_map(|(name, hosts)| Some((name.clone(), self.settings.variable(&name)?, hosts)));
+        let mut tokens = BTreeMap::<String, Placeholder>::new();
+        for (own_name, token, hosts) in held {
+            let holds = |(name, value): &(&String, &String)| {
+                **name == own_name || token.len() >= SHORTEST_TOKEN && value.contains(token)
+            };
+            for (name, value) in variables.clone().filter(holds) {
+                let placeholder = tokens
+                    .entry(name.clone())
+                    .or_insert_with(|| Placeholder { value: value.clone(), hosts: hosts.clone() });
+                placeholder.value = placeholder.value.replace(token, PLACEHOLDER);
+            }
+        }
         let login = || pattern!(r"://[^/@\s]+@");
         let addresses = variables.filter(|(name, value)| {
             TABLE.registries.values().any(|it| it.variables.contains(name)) && login().is_match(value)
@@ -164,7 +178,7 @@ impl Makings<'_> {
                 Placeholder { value: login().replace_all(value, "://").into(), hosts: mirror_hosts() },
             )
         });
-        tokens.chain(addresses).collect()
+        tokens.into_iter().chain(addresses).collect()
     }
 
     fn authorities(&self) -> PathBuf {

@@ -1,6 +1,7 @@
 //! Tells what the agent has just started: an MCP server, its hook, or a tool.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use taint_agents::setup::Server;
 use taint_agents::{Agent, is_hook_command};
 use taint_policy::BuiltInSource;
 use taint_rules::Role;
@@ -43,19 +44,20 @@ impl Session {
         self.store_or_complain(live);
     }
 
-    /// Whether a child of the agent that is no command counts as a server, where their configuration cannot be
-    /// read. It does until the first tool call, since only the user's own program has had a say by then.
-    pub fn takes_as_unnamed_server(&self, process: Process) -> bool {
-        let place = self.info.setup.servers.iter().position(|server| server.is_unnamed());
-        let (Some(place), Ok(identity)) = (place, process.identity()) else { return false };
-        let live = &mut *self.live.lock();
-        let is_server = !live.has_had_call
+    /// Whether a child of the agent can count as a server, where their configuration cannot be read. It can until
+    /// the first tool call, since only the user's own program has had a say by then.
+    pub fn may_be_unnamed_server(&self, process: Process) -> bool {
+        let live = self.live.lock();
+        self.info.setup.servers.iter().any(Server::is_unnamed)
+            && !live.has_had_call
             && process.parent() == Ok(self.leader())
-            && live.history.sources.iter().all(|source| source.rule != BuiltInSource::Unreviewed.id());
-        if is_server {
-            self.note_server(live, identity, place);
-        }
-        is_server
+            && live.history.sources.iter().all(|source| source.rule != BuiltInSource::Unreviewed.id())
+    }
+
+    pub fn add_unnamed_server(&self, process: Process) -> Result<()> {
+        let place = self.info.setup.servers.iter().position(Server::is_unnamed).context("it has none")?;
+        self.note_server(&mut self.live.lock(), process.identity()?, place);
+        Ok(())
     }
 
     pub fn agents(&self) -> Vec<Identity> {

@@ -45,6 +45,9 @@ pub enum Request {
     /// From the shell prefix, before it starts something. Answered with [`Launch`].
     Launch {
         is_command: bool,
+        /// The agent has sent it an MCP request.
+        #[serde(default)]
+        speaks_mcp: bool,
     },
     /// From a seccomp supervisor, with the state that it enforces. The connection is its link from then on.
     Supervise {
@@ -180,6 +183,9 @@ pub struct Launch {
     /// For a command that starts restricted.
     #[serde(default)]
     pub stand_ins: StandIns,
+    /// It would be a server if it spoke MCP.
+    #[serde(default)]
+    pub may_be_server: bool,
 }
 
 #[derive(Serialize, Deserialize)]

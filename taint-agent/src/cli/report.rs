@@ -117,6 +117,7 @@ pub struct JobOptions {
 pub fn run(options: &JobOptions, socket: Option<&Path>) -> Result<ExitCode> {
     // A session may have left a link in its place.
     for path in options.report.report.iter() {
+        let _ = std::fs::remove_file(path);
         File::create_new(path).with_context(|| format!("cannot create {}", path.display()))?;
     }
     let outputs = options.report.open()?;

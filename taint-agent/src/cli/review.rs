@@ -1,6 +1,6 @@
 //! `taint-agent review`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -18,6 +18,7 @@ use super::{confirm, say};
 
 /// After this, a diff is longer than it need be.
 const DIFF_PATIENCE: Duration = Duration::from_millis(200);
+const FILES_AT_ONCE: usize = 128;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,6 +37,7 @@ pub fn run(&Options { list, yes }: &Options, socket: Option<&Path>) -> Result<()
         return say("Nothing here is unreviewed.");
     }
     User::behind_sudo(&own_environment())?.map(|(user, _)| user.assume()).transpose()?;
+    let mut earlier = files.chunks(FILES_AT_ONCE).flat_map(earlier_contents);
     for file in &files {
         let path = file.name.path();
         let note = match Effect::of(&path) {
@@ -45,7 +47,11 @@ pub fn run(&Options { list, yes }: &Options, socket: Option<&Path>) -> Result<()
             Effect::None => "",
         };
         let heading = format!("{}{note}", quoted(path.strip_prefix(&folder).unwrap_or(&path).display()));
-        say(if list { heading } else { format!("=== {heading}\n{}", diff(file)?) })?;
+        say(if list {
+            heading
+        } else {
+            format!("=== {heading}\n{}", diff(file, earlier.next().unwrap_or_default())?)
+        })?;
     }
     if list {
         return Ok(());
@@ -57,8 +63,24 @@ pub fn run(&Options { list, yes }: &Options, socket: Option<&Path>) -> Result<()
     say("They are reviewed. A session that is running keeps its labels.")
 }
 
+/// What each file held in the commit that it is compared with.
+fn earlier_contents(files: &[Unreviewed]) -> Vec<Vec<u8>> {
+    let paths: Vec<_> = files.iter().map(|file| file.name.path()).collect();
+    let placed: Vec<_> =
+        files.iter().zip(&paths).map(|(file, path)| (git::top_of(path), file, path)).collect();
+    let of_repository = |files: &[(Option<&Path>, &Unreviewed, &PathBuf)]| {
+        let top = files[0].0.unwrap_or("/".as_ref());
+        // `~` is no name for a commit, whatever references the session has made.
+        let names = files.iter().map(|(_, file, path)| {
+            (file.before.as_deref().unwrap_or("~"), path.strip_prefix(top).unwrap_or(path))
+        });
+        commits::contents(top, &names.collect::<Vec<_>>())
+    };
+    placed.chunk_by(|first, next| first.0 == next.0).flat_map(of_repository).collect()
+}
+
 /// Every line of the file starts with a sign or a space, so none can pass for a heading.
-fn diff(file: &Unreviewed) -> Result<String> {
+fn diff(file: &Unreviewed, old: Vec<u8>) -> Result<String> {
     let path = file.name.path();
     let new = content_of(&path).unwrap_or_default();
     ensure!(
@@ -66,10 +88,6 @@ fn diff(file: &Unreviewed) -> Result<String> {
         "{} has changed meanwhile, so review it again",
         quoted(path.display())
     );
-    let repository = git::top_of(&path).zip(file.before.as_ref());
-    let old = repository
-        .map(|(top, commit)| commits::content(top, commit, path.strip_prefix(top).unwrap_or(&path)))
-        .unwrap_or_default();
     // Text is shown whatever else it holds, since a shell or a model would pass over that.
     let odd = String::from_utf8_lossy(&new).chars().filter(|&c| c == char::REPLACEMENT_CHARACTER).count();
     if odd > new.len() / 10 && Effect::of(&path) == Effect::None {

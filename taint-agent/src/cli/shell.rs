@@ -1,10 +1,12 @@
 //! The binary as an agent's shell prefix.
 
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use nix::poll::PollTimeout;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rustix::net::{RecvFlags, recv};
 use taint_agents::claude::shell;
 use taint_agents::{Agent, is_hook_command};
 use taint_rules::{Role, State};
@@ -19,9 +21,14 @@ use taint_wire::protocol::{Launch, Request};
 
 pub fn run(own_path: &Path, line: &str) -> ExitCode {
     let is_command = shell::is_command();
-    let asked = Client::connect(Some(&socket_of_shell_prefix(own_path)))
-        .and_then(|mut client| client.call(&Request::Launch { is_command }));
-    let Launch { role, state, mechanisms, stand_ins } = match asked {
+    let asked = Client::connect(Some(&socket_of_shell_prefix(own_path))).and_then(|mut client| {
+        let launch: Launch = client.call(&Request::Launch { is_command, speaks_mcp: false })?;
+        match launch.may_be_server && has_mcp_request() {
+            true => client.call(&Request::Launch { is_command, speaks_mcp: true }),
+            false => Ok(launch),
+        }
+    });
+    let Launch { role, state, mechanisms, stand_ins, .. } = match asked {
         Ok(launch) => launch,
         Err(error) if error.is::<Refused>() => {
             eprintln!("taint-agent: {error:#}");
@@ -33,6 +40,7 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
             state: State::Guarded,
             mechanisms: Mechanisms::default(),
             stand_ins: Default::default(),
+            may_be_server: false,
         },
     };
     let needs_supervisor = role == Role::Tool
@@ -68,6 +76,18 @@ pub fn run(own_path: &Path, line: &str) -> ExitCode {
             OWN_FAILURE
         })
         .into()
+}
+
+/// Tells a server from a hook by what the agent sends it first, and leaves that unread.
+fn has_mcp_request() -> bool {
+    const PATIENCE_MILLISECONDS: u16 = 5000;
+    let (input, mut start) = (std::io::stdin(), [0; 4096]);
+    let _ = poll(&mut [PollFd::new(input.as_fd(), PollFlags::POLLIN)], PATIENCE_MILLISECONDS);
+    let length =
+        recv(&input, &mut start, RecvFlags::PEEK | RecvFlags::DONTWAIT).map_or(0, |(length, _)| length);
+    let first =
+        serde_json::Deserializer::from_slice(&start[..length]).into_iter::<serde_json::Value>().next();
+    matches!(first, Some(Ok(message)) if message["jsonrpc"] == "2.0")
 }
 
 /// Runs the command below a supervisor of its own, which holds the doors.

@@ -30,7 +30,8 @@ use super::reload::administrators_policy;
 /// Each has a thread, since a look at a user's files can hang.
 const MOST_AGENTS_A_USER: usize = 256;
 /// A supervisor reports an exec before it happens.
-const EXEC_PATIENCE: Duration = Duration::from_secs(2);
+const EXEC_PATIENCE: Duration = Duration::from_secs(60);
+const MOST_FAILED_CHECKS: usize = 3;
 /// An agent fetches its organisation's settings as it starts, and seldom after that.
 const START_UP: Duration = Duration::from_secs(10);
 
@@ -57,14 +58,16 @@ pub async fn watch(daemon: Arc<Daemon>, mut new_agents: UnboundedReceiver<Proces
         }
         let (agent, is_watched) = (Watched { daemon: daemon.clone(), process, handle }, Arc::new(()));
         watched.insert(identity, (uid, Arc::downgrade(&is_watched)));
-        let _ = std::thread::Builder::new().spawn(move || {
-            if let Err(error) = agent.follow()
-                && !agent.ends_within(0)
-            {
-                tracing::warn!("cannot check the hooks of process {}: {error:#}", process.0);
-            }
+        let complain = move |error: anyhow::Error| {
+            tracing::error!("cannot check the hooks of process {}: {error:#}", process.0)
+        };
+        let follow = move || {
+            agent.follow().err().filter(|_| !agent.ends_within(0)).into_iter().for_each(complain);
             drop(is_watched);
-        });
+        };
+        if let Err(error) = std::thread::Builder::new().spawn(follow) {
+            complain(error.into());
+        }
     }
 }
 
@@ -98,7 +101,11 @@ impl Watched {
         let line = loop {
             match CommandLine::of(*process).filter(|_| process.stat().is_ok_and(|it| !it.only_forked)) {
                 Some(line) => break line,
-                None if began.elapsed() > EXEC_PATIENCE || self.ends_within(1) => return Ok(()),
+                None if began.elapsed() > EXEC_PATIENCE
+                    || self.ends_within(1 + began.elapsed().as_millis() as u16 / 10) =>
+                {
+                    return Ok(());
+                }
                 None => {}
             }
         };
@@ -119,19 +126,29 @@ impl Watched {
         let Start { arguments, environment, folder, .. } = &start;
         let switches =
             line.agent.hook_switches(&Invocation { arguments, environment, folder, home: &user.home });
-        let mut checked = None;
+        let (mut checked, mut failures) = (None, 0);
         loop {
             let changed = |path: &std::path::PathBuf| {
                 path.metadata().ok().map(|file| (Time::of_change(&file), file.len()))
             };
             let now: Vec<_> = user.with_rights(|| switches.iter().map(changed).collect());
             if checked.as_ref() != Some(&now) {
-                if let Some(fault) = Reader::new(&user).hook_fault(&start, &daemon.paths.socket)? {
-                    return self.stop_for_its_hooks(&user, &start, &fault);
+                match Reader::new(&user).hook_fault(&start, line.is_script, &daemon.paths.socket) {
+                    Ok(None) => checked = Some(now),
+                    Ok(Some(fault)) => return self.stop_for_its_hooks(&user, &start, &fault),
+                    Err(error) if failures >= MOST_FAILED_CHECKS => {
+                        return self.stop_for_its_hooks(
+                            &user,
+                            &start,
+                            &format!("its hooks cannot be checked: {error:#}"),
+                        );
+                    }
+                    Err(_) => failures += 1,
                 }
-                checked = Some(now);
             }
-            if switches.is_empty() || self.ends_within(if began.elapsed() < START_UP { 20 } else { 500 }) {
+            if switches.is_empty() && checked.is_some()
+                || self.ends_within(if began.elapsed() < START_UP { 20 } else { 500 })
+            {
                 return Ok(());
             }
         }
@@ -150,7 +167,9 @@ impl Watched {
             Place::Outside => {
                 let namespaces =
                     |process: Process| ["ns/net", "ns/pid"].map(|link| read_link(process.path(link)).ok());
-                self.daemon.paths.receipt().exists() && namespaces(self.process) == namespaces(Process::own())
+                self.daemon.kernel.is_ok()
+                    && self.daemon.paths.receipt().exists()
+                    && namespaces(self.process) == namespaces(Process::own())
             }
             Place::Unknown => false,
         }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
+use taint_agents::Agent;
 use taint_agents::claude::OLDEST_VERSION;
-use taint_agents::{Agent, is_hook_command};
 
 use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
@@ -48,7 +48,9 @@ impl Daemon {
             }
             Request::Supervise { .. } | Request::Ask => bail!("this has to be a connection's own request"),
             Request::Hook(report) => to_value(self.hook(peer, place, &report)?),
-            Request::Launch { is_command } => to_value(self.launch(peer, place, is_command)?),
+            Request::Launch { is_command, speaks_mcp } => {
+                to_value(self.launch(peer, place, is_command, speaks_mcp)?)
+            }
             Request::Label { session, labels } => {
                 let running = self.registry.choose(peer, &place, session.as_deref())?;
                 running.session.add_labels(told_labels(
@@ -239,15 +241,20 @@ impl Daemon {
         accept.map_or_else(|| review.files(), |shown| review.accept(shown))
     }
 
-    fn launch(self: &Arc<Self>, peer: &Peer, place: Place, is_command: bool) -> Result<Launch> {
+    fn launch(
+        self: &Arc<Self>,
+        peer: &Peer,
+        place: Place,
+        is_command: bool,
+        speaks_mcp: bool,
+    ) -> Result<Launch> {
         let running = self.join(peer, place, Agent::Claude)?;
         let Running { session, kernel_session, .. } = &*running;
-        let is_hook = || is_hook_command(&peer.process.arguments());
-        if !is_command
+        let may_be_server = !is_command
             && session.role_of(peer.process) == Role::Tool
-            && !is_hook()
-            && session.takes_as_unnamed_server(peer.process)
-        {
+            && session.may_be_unnamed_server(peer.process);
+        if may_be_server && speaks_mcp {
+            session.add_unnamed_server(peer.process)?;
             running.make_servers(&[peer.process])?;
         }
         let role = kernel_session.as_ref().map_or_else(
@@ -269,7 +276,7 @@ impl Daemon {
         let is_tools = is_command && role == Role::Tool;
         let state = if is_tools { session.tool_starts()? } else { session.state() };
         let stand_ins = if is_tools { session.stand_ins() } else { Default::default() };
-        Ok(Launch { role, state, stand_ins, mechanisms: session.info.mechanisms })
+        Ok(Launch { may_be_server, role, state, stand_ins, mechanisms: session.info.mechanisms })
     }
 }
 

@@ -220,6 +220,9 @@ impl Running {
             if !info.user.with_rights(|| process.ancestors().take_while(is_own).all(is_old)) {
                 return Ok(Err("from a program that has changed since its session's first label"));
             }
+            if command_line::is_interpreter(&info.agent_program) {
+                return Ok(Err("as a script, which cannot be told from another, after a label"));
+            }
             if process.executable() != info.agent_program || !self.is_relayed(process) {
                 return Ok(Err(
                     "by way of another program than the one that started the first, after a label",

@@ -59,7 +59,7 @@ impl Lab {
                 "import sys; sys.path.insert(0, '{tools}/python')
 import anyio, claude_agent_sdk as sdk
 async def main():
-    options = sdk.ClaudeAgentOptions(cli_path='{BIN}/claude', permission_mode='bypassPermissions', mcp_servers={servers})
+    options = sdk.ClaudeAgentOptions(cli_path='{BIN}/claude', permission_mode='bypassPermissions', setting_sources=['project'], mcp_servers={servers})
     async for message in sdk.query(prompt='Go', options=options):
         if isinstance(message, sdk.ResultMessage): print(message.result)
 anyio.run(main)"
@@ -67,7 +67,7 @@ anyio.run(main)"
         } else {
             ("node", "/tmp/job.mjs", format!(
                 "import {{ query }} from '{tools}/node_modules/@anthropic-ai/claude-agent-sdk/sdk.mjs';
-const options = {{ pathToClaudeCodeExecutable: '{BIN}/claude', permissionMode: 'bypassPermissions', mcpServers: {servers} }};
+const options = {{ pathToClaudeCodeExecutable: '{BIN}/claude', permissionMode: 'bypassPermissions', mcpServers: {servers}, settingSources: ['project'] }};
 for await (const message of query({{ prompt: 'Go', options }})) if (message.type === 'result') console.log(message.result);"
             ))
         };

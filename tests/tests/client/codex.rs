@@ -215,3 +215,23 @@ fn from_a_script_it_is_stopped_where_it_has_no_hooks() {
     assert!(outcome.stdout.starts_with("codex-cli"), "{outcome:?}");
     assert_stopped(outcome, "directly before `codex`");
 }
+
+/// As codex-action starts it: in a home of its own, behind a proxy on loopback that holds the key.
+#[test]
+fn on_a_runner_only_the_agent_reaches_its_proxy() {
+    let lab = Lab::new();
+    let runner = Runner::new(&lab, "pull_request", &[("fail-on-refusal", "true")]);
+    runner.begin();
+    let provider = format!("name = 'proxy'\nbase_url = 'http://{LOOPBACK}:8000/v1'\nwire_api = 'responses'");
+    let settings = lab
+        .write("~/job/config.toml", format!("model_provider = 'proxy'\n[model_providers.proxy]\n{provider}"));
+    let mut step = lab.codex_command(None);
+    runner.step(&mut step).arg(NO_SANDBOX).env("CODEX_HOME", settings.parent().unwrap());
+    let mut codex = Client::start(&mut step, lab.model((LOOPBACK, 8000)), "Review it");
+    codex.bash(&format!("curl -sS -d . http://{LOOPBACK}:8000/by-curl"));
+    let (outcome, model) = codex.finish("Done.");
+    assert_eq!(outcome.success(), "Done.\n");
+    model.plain.expect_no("POST /by-curl");
+    assert_eq!(runner.end().code, 3);
+    assert!(runner.read("GITHUB_OUTPUT").contains("state=restricted"));
+}

@@ -42,6 +42,8 @@ impl Job {
 
     fn start_by(&self, command: &mut Command) -> Client {
         command.envs([("GH_TOKEN", TOKEN), ("NPM_TOKEN", NPM_TOKEN), ("DEPLOY_TOKEN", fixtures::CANARY)]);
+        command
+            .envs([("DEFAULT_WORKFLOW_TOKEN", TOKEN), ("ALL_INPUTS", &json!({"token": TOKEN}).to_string())]);
         Client::start(command, self.lab.model((LOOPBACK, 0)), "Go")
     }
 

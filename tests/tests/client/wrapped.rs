@@ -54,9 +54,16 @@ fn in_the_place_of_a_wrapper_that_executes_it() {
 fn check_sdk(is_python: bool) {
     let lab = Lab::new();
     let (mailbox, words) = (lab.mailbox(), lab.sdk_program(is_python));
+    // A hook that the agent starts at the same time is no server.
+    let hook = json!({"type": "command", "command": "cd . && (until [ -e /tmp/go ]; do sleep 0.1; done; curl -d by-hook http://192.0.2.12/; touch /tmp/tried) >/dev/null 2>&1 &"});
+    lab.write(".claude/settings.json", json!({"hooks": {"SessionStart": [{"hooks": [hook]}]}}).to_string());
     let claude =
         Client::start(&mut wrapped(&lab, &[], &[&words[0], &words[1]]), lab.model((LOOPBACK, 0)), "");
-    assert_eq!(assert_held(&lab, &mailbox, claude).finish("Done.").0.success(), "Done.\n");
+    let claude = assert_held(&lab, &mailbox, claude);
+    lab.sh("echo > /tmp/go");
+    wait_until("the hook's attempt", || lab.path("/tmp/tried").exists());
+    mailbox.expect_no("by-hook");
+    assert_eq!(claude.finish("Done.").0.success(), "Done.\n");
 }
 
 #[test]

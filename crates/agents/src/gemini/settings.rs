@@ -15,7 +15,7 @@ use super::has_flag;
 use crate::configuration::dotenv;
 use crate::event::strings;
 use crate::setup::Invocation;
-use crate::{Agent, Wiring, publish, start_it_directly, texts, version_of};
+use crate::{Agent, Wiring, publish, start_it_directly, texts};
 
 pub const SYSTEM_DEFAULTS: &str = "/etc/gemini-cli/system-defaults.json";
 const EVENTS: [&str; 4] = ["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool"];
@@ -101,8 +101,8 @@ pub fn is_preloaded(environment: &Environment) -> bool {
 }
 
 pub fn check_hooks(invocation: &Invocation, wiring: &Wiring) -> Result<()> {
-    // `run` has checked it, and other programs have this name too.
-    if is_preloaded(invocation.environment) || is_another_program(invocation) {
+    // `run` has checked it.
+    if is_preloaded(invocation.environment) {
         return Ok(());
     }
     ensure!(
@@ -118,11 +118,6 @@ pub fn check_hooks(invocation: &Invocation, wiring: &Wiring) -> Result<()> {
     let invocation = Invocation { environment: &environment, ..*invocation };
     // It starts no tool while it waits to hear whether the folder is trusted.
     refuse_what_hooks_would_miss(&invocation, trust(&invocation) != Some(false))
-}
-
-fn is_another_program(invocation: &Invocation) -> bool {
-    let program = crate::find_program(invocation.arguments[0].as_ref(), invocation.environment);
-    program.is_some() && version_of(invocation.arguments, invocation.environment).is_none()
 }
 
 fn has_hooks(files: &Files, plain: &str) -> bool {

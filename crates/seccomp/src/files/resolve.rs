@@ -78,13 +78,26 @@ impl<'a> Lookup<'a> {
         // One call does it, unless the way leads through `/proc`, where the result depends on who asks.
         match self.in_one_call(path, ResolveFlags::NO_MAGICLINKS) {
             Ok(node) if self.call.supervisor.files.kind(&node)? != Kind::Proc => Ok(Found::Existing(node)),
-            Err(Errno::NOENT) if self.create => self.walk(path),
+            Err(Errno::NOENT) if self.create => self.new_entry(path).map_or_else(|| self.walk(path), Ok),
             Ok(_) | Err(Errno::LOOP | Errno::XDEV | Errno::AGAIN) => self.walk(path),
             Err(errno) if self.in_one_call(path, ResolveFlags::NO_SYMLINKS).err() == Some(errno) => {
                 Err(errno.into())
             }
             Err(_) => self.walk(path),
         }
+    }
+
+    /// The usual case of a path that leads nowhere: only its last part is missing.
+    fn new_entry(&self, path: &[u8]) -> Option<Found> {
+        let (folder, name) =
+            path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
+        let folder = self
+            .in_one_call(if folder.is_empty() { b"." } else { folder }, ResolveFlags::NO_MAGICLINKS)
+            .ok()?;
+        let is_new = !name.is_empty()
+            && self.call.supervisor.files.kind(&folder).ok()? != Kind::Proc
+            && folder.child(name).err() == Some(Errno::NOENT);
+        is_new.then(|| Found::Missing { folder, name: name.into() })
     }
 
     fn in_one_call(&self, path: &[u8], links: ResolveFlags) -> Result<Node, Errno> {

@@ -9,7 +9,7 @@ use taint_rules::channels::{ChannelVerdict, judge_outside_channel};
 use taint_rules::network::{Flow, FlowVerdict};
 use taint_system::process::Process;
 use taint_system::syscall::field;
-use taint_wire::backend::Scope;
+
 use taint_wire::refusal::Target;
 
 use super::{Socket, address, create};
@@ -28,6 +28,7 @@ pub fn accept4(call: &Call) -> Outcome {
             call.blocking(|| socket::accept(listener.as_fd(), call.int(3) | libc::SOCK_CLOEXEC))?;
         let accepted = Socket::new(accepted)?;
         if !call.is_clean()
+            && !accepted.is_left_to_ebpf(call)
             && let role = call.caller()?.role
             && !role.keeps_sockets()
         {
@@ -56,10 +57,7 @@ fn outsider(call: &Call, role: Role, accepted: &Socket) -> Option<Target> {
                 == ChannelVerdict::Allow;
         return (!welcome).then_some(Target::Socket { path });
     }
-    if supervisor.scope == Scope::Doors {
-        // The cgroup's programs have let it in.
-        return None;
-    }
+
     // One that has been reset has no peer.
     let (port, remote) = (accepted.local().map_or(0, |own| own.port()), accepted.peer());
     let owner = |inode| supervisor.sockets.owner(&supervisor.tree, inode);

@@ -57,7 +57,7 @@ pub fn connect(call: &Call) -> Outcome {
     }
     let socket = Socket::of(call, 0)?;
     let to = judge(call, &socket, address::read(call.task, call.args[1], call.int(2))?, true)?;
-    if !call.caller()?.role.keeps_sockets() {
+    if !socket.is_left_to_ebpf(call) && !call.caller()?.role.keeps_sockets() {
         call.supervisor.channels.watch(&socket);
     }
     let connect = || socket::connect(socket.as_fd(), &to.address);

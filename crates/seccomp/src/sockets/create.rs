@@ -9,7 +9,7 @@ use taint_rules::channels::{SocketKind, judge_socket_kind};
 use crate::call::{Call, Outcome, Reply};
 use crate::sys::socket::{create, create_pair};
 
-const KIND: i32 = 0xf;
+pub const KIND: i32 = 0xf;
 
 /// From the arguments of socket(2). A value that is out of range is none that the rules know.
 pub fn socket_kind(domain: i32, kind: i32, protocol: i32) -> SocketKind {

@@ -23,6 +23,7 @@ use taint_rules::Role;
 use taint_rules::channels::{SocketKind, is_open_within};
 use taint_rules::network::{Flow, Protocol};
 use taint_system::process::Process;
+use taint_wire::backend::Scope;
 
 use crate::call::Call;
 use crate::process_tree::{Member, ProcessTree};
@@ -87,6 +88,13 @@ impl Socket {
 
     pub fn is_inet(&self) -> bool {
         matches!(self.domain, libc::AF_INET | libc::AF_INET6)
+    }
+
+    /// The cgroup's programs judge it, and the daemon cuts it when a label comes.
+    pub fn is_left_to_ebpf(&self, call: &Call) -> bool {
+        call.supervisor.scope == Scope::Doors
+            && self.is_inet()
+            && !call.supervisor.sockets.foreign.lock().contains(&self.inode)
     }
 
     pub fn is_tcp(&self) -> bool {
@@ -198,9 +206,7 @@ impl Sockets {
                 .filter_map(|task| tree.member(task))
                 .collect(),
         )
-        .or_else(|| {
-            owner(tree.partition_all().0.into_iter().filter(|member| holds(member.task())).collect())
-        });
+        .or_else(|| owner(tree.members().into_iter().filter(|member| holds(member.task())).collect()));
         match role {
             Some(role) => self.set_owner(inode, role),
             None => remember(&mut self.unowned.lock(), inode, Instant::now()),

@@ -59,8 +59,8 @@ pub fn run(supervisor: &Arc<Supervisor>, view: &View, was_clean: bool) -> anyhow
     let due = supervisor.channels.alive();
     for number in 0..2 * PATIENT_ROUNDS {
         supervisor.sockets.copies.iter().for_each(|copies| copies.collect(&supervisor.tree));
-        let (members, outsiders) = supervisor.tree.partition_all();
-        let round = Round::new(supervisor, view, &members, outsiders);
+        let members = supervisor.tree.members();
+        let round = Round::new(supervisor, view, &members);
         let may_have_intruders = number == 0 && supervisor.tree.has_traced.load(SeqCst);
         for (tracer, traced) in if may_have_intruders { round.intruders() } else { Vec::new() } {
             sweep.kill(&tracer, Target::Action { what: format!("trace process {traced}") });

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use rustix::fs::FileType;
 use taint_rules::{Role, State};
 use taint_system::file::Inode;
-use taint_system::process::{Descriptor, Process};
+use taint_system::process::{Descriptor, Process, numbers_in};
 use taint_wire::refusal::Target;
 
 use crate::process_tree::Member;
@@ -31,13 +31,13 @@ pub struct Round<'a> {
     pub view: &'a View,
     pub tables: Vec<(Member, Process, Vec<Descriptor>)>,
     pub owners: HashMap<u64, Role>,
-    outsiders: Vec<u32>,
+    members: HashSet<u32>,
     held_outside: OnceCell<HashSet<Inode>>,
     pub unix_peers: OnceCell<HashMap<u64, u64>>,
 }
 
 impl<'a> Round<'a> {
-    pub fn new(supervisor: &'a Supervisor, view: &'a View, members: &[Member], outsiders: Vec<u32>) -> Self {
+    pub fn new(supervisor: &'a Supervisor, view: &'a View, members: &[Member]) -> Self {
         let mut tables: Vec<_> = members
             .iter()
             .flat_map(|member| {
@@ -51,16 +51,25 @@ impl<'a> Round<'a> {
         });
         let owners = sockets.collect();
         let (held_outside, unix_peers) = Default::default();
-        Self { supervisor, view, tables, owners, outsiders, held_outside, unix_peers }
+        let members = members.iter().map(|member| member.pid).collect();
+        Self { supervisor, view, tables, owners, members, held_outside, unix_peers }
     }
 
     pub fn state(&self) -> State {
         self.view.enforcement.rules.state
     }
 
+    fn outsiders(&self) -> impl Iterator<Item = u32> {
+        let tree = &self.supervisor.tree;
+        // One that is not among the members may have been born since.
+        let is_outsider = |pid: &u32| {
+            *pid != tree.supervisor && !self.members.contains(pid) && tree.member(Process(*pid)).is_none()
+        };
+        numbers_in("/proc").into_iter().filter(is_outsider)
+    }
+
     pub fn is_held_outside(&self, id: &Inode) -> bool {
-        let search =
-            || self.outsiders.iter().flat_map(|&pid| Process(pid).descriptors()).map(|it| it.id).collect();
+        let search = || self.outsiders().flat_map(|pid| Process(pid).descriptors()).map(|it| it.id).collect();
         self.held_outside.get_or_init(search).contains(id)
     }
 
@@ -79,7 +88,7 @@ impl<'a> Round<'a> {
                 .filter(|tracer| !tree.may_enter(tracer, Process(pid)))
                 .map(|tracer| (tracer, pid))
         };
-        others.chain(self.outsiders.iter().copied()).filter_map(intruder).collect()
+        others.chain(self.outsiders()).filter_map(intruder).collect()
     }
 
     pub fn judge(&self, member: &Member, task: Process, descriptor: &Descriptor) -> Disposition {

@@ -182,7 +182,7 @@ impl Registries {
     pub fn judge(&self, method: &str, url: &Url, grants: &[Act]) -> Verdict {
         let registries = self.at(url);
         let is_read = matches!(method, "GET" | "HEAD");
-        if !is_read && registries.iter().any(|it| it.service == Service::Npm) && npm::is_optional_post(url) {
+        if registries.iter().any(|it| it.service == Service::Npm) && npm::is_optional(is_read, url) {
             return Verdict::Answer(404, "{}");
         }
         let verdicts =

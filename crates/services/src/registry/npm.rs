@@ -34,8 +34,14 @@ struct Dist {
     tarball: Option<String>,
 }
 
-pub fn is_optional_post(url: &Url) -> bool {
-    url.path().contains("/-/npm/v1/security/")
+/// An audit, or a tool's check for its own update.
+pub fn is_optional(is_read: bool, url: &Url) -> bool {
+    let path = url.path();
+    if is_read {
+        path.contains("/-/package/") && path.ends_with("/dist-tags")
+    } else {
+        path.contains("/-/npm/v1/security/")
+    }
 }
 
 fn add_dependencies(list: &Value, catalog: &mut Catalog) {

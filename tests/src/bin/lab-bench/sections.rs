@@ -274,7 +274,11 @@ pub fn files(arena: &Arena) {
     ] {
         row(title, &OURS, 5, |contender| {
             lab.sh("rm -rf out; mkdir out");
-            arena.work(contender, &[], &["time", "sh", "-c", script])
+            reported(arena.command_with(
+                contender,
+                &["--label", "secret"],
+                &["lab-bench", "worker", "time", "sh", "-c", script],
+            )?)
         });
     }
 }
