@@ -33,6 +33,16 @@ const UNDER_SUDO: [&str; 10] = [
     "stored::",
     "wrapped::",
 ];
+/// These use the service or no daemon at all, whatever the mode, so they run only in the first.
+const SAME_IN_EVERY_MODE: [&str; 7] = [
+    "after_install",
+    "codex::control",
+    "install::",
+    "installed::",
+    "on_a_runner",
+    "the_release",
+    "unprotected::",
+];
 /// Tests mostly wait, so this suits two cores too.
 const THREADS: &str = "--test-threads=5";
 
@@ -87,10 +97,11 @@ pub fn run(options: &Options) -> Result<()> {
             eprintln!("{suite} suite, {mode} mode");
             let mut test = cargo_as_root("test")?;
             test.env("LAB_PRODUCT", &product).env("LAB_MODE", mode).envs(variables.clone());
-            let is_partial = mode == "sudo" && options.mode.is_empty() && options.filter.is_empty();
+            let is_repeat = mode != MODES[0] && options.mode.is_empty() && options.filter.is_empty();
             if test
                 .args(["--test", suite, "--", THREADS])
-                .args(UNDER_SUDO.iter().filter(|_| is_partial))
+                .args(UNDER_SUDO.iter().filter(|_| is_repeat && mode == "sudo"))
+                .args(SAME_IN_EVERY_MODE.iter().filter(|_| is_repeat).flat_map(|name| ["--skip", name]))
                 .args(&options.filter)
                 .check()
                 .is_err()

@@ -43,7 +43,7 @@ impl Arena {
 pub fn launch(arena: &Arena) {
     head("Launch", &Contender::ALL);
     // So that the daemon on demand stays up between turns.
-    let _kept = arena.command(Rootless, &[], &["sleep", "600"]).map(|mut command| command.start(""));
+    let _kept = arena.command_with(Rootless, &[], &["sleep", "600"]).map(|mut command| command.start(""));
     let once = |contender| wall_time(arena.command_with(contender, &[], &["true"])?);
     row("`true`", &Contender::ALL, 21, once);
     row("`true`, restricted from the start", &Contender::ALL, 21, |contender| {
