@@ -21,10 +21,11 @@ const SUITES: [&str; 3] = ["conformance", "client", "workloads"];
 const MODES: [&str; 3] = ["daemon", "sudo", "rootless"];
 /// Under sudo the backend is the daemon mode's, so only the modules that depend on how the daemon was
 /// started run again. `--mode sudo` runs them all.
-const UNDER_SUDO: [&str; 10] = [
+const UNDER_SUDO: [&str; 11] = [
     "action::",
     "control::",
-    "crashes::",
+    "crashes::no_single_death",
+    "crashes::the_hook",
     "credential_files::",
     "machines::",
     "main_job::",
@@ -34,7 +35,8 @@ const UNDER_SUDO: [&str; 10] = [
     "wrapped::",
 ];
 /// These use the service or no daemon at all, whatever the mode, so they run only in the first.
-const SAME_IN_EVERY_MODE: [&str; 7] = [
+const SAME_IN_EVERY_MODE: [&str; 8] = [
+    "manual::",
     "after_install",
     "codex::control",
     "install::",

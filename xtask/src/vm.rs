@@ -21,10 +21,10 @@ const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
 /// With random addresses, QEMU would translate each program anew whenever it starts.
 const QUICK_TO_EMULATE: &str = "norandmaps mitigations=off init_on_alloc=0";
-/// A sample of each kernel program, and of the gateway. The systemd guest audits and reloads.
+/// A sample of each kernel program. The systemd guest audits and reloads.
 const QUICK: &str = "connections::open_connections credential_files::no_other_name doors::processes::a_tool_cannot \
                      doors::git::a_checkout doors::places::everything doors::sockets::a_socket_that_starts \
-                     fetches::a_fetcher protocols:: registries::through_a_proxy";
+                     fetches::a_fetcher protocols:: wrapped::several";
 const PASSED: &str = "guest: passed";
 
 struct Guest {
@@ -55,12 +55,18 @@ pub struct Options {
     /// Run only a sample of the conformance suite, beside the installed package
     #[arg(long, conflicts_with = "filter")]
     quick: bool,
+    /// Only build the guests' disk image
+    #[arg(long, exclusive = true)]
+    prepare: bool,
     /// Run only the conformance tests whose names contain one of these, or these benchmarks
     filter: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     build_image()?;
+    if options.prepare {
+        return Ok(());
+    }
     let has_service = options.suite.as_deref().is_none_or(|suite| suite == "service")
         && options.script.is_none()
         && options.filter.is_empty();

@@ -68,7 +68,10 @@ impl Session {
             Some(grant) => grant.to_string(),
             None => "yes".into(),
         };
-        let asker = program(&live.redactor.redact_name(&wish.refusal.program));
+        // People know git, and not its helpers.
+        let name =
+            Some(&*wish.refusal.program).filter(|name| !name.starts_with("git-remote-")).unwrap_or("git");
+        let asker = program(&live.redactor.redact_name(name));
         let question = Question {
             session: self.id().into(),
             id: 0,

@@ -14,7 +14,8 @@ jobs:
       - uses: OWNER/taint-agent@v0.1.0
         with:
           label: untrusted
-          allow: package:* origin:push origin:pr
+          # Add package:NAME for a package that neither the project nor its dependencies name.
+          allow: origin:push origin:pr
       - uses: actions/checkout@v5
       - uses: anthropics/claude-code-action@v1
         with:

@@ -97,6 +97,7 @@ impl Watched {
     /// Returns once it has ended, has been stopped, or has turned out to be none of our business.
     fn follow(&self) -> Result<()> {
         let Self { daemon, process, .. } = self;
+        let _runtime = daemon.registry.runtime.enter();
         let began = Instant::now();
         let line = loop {
             match CommandLine::of(*process).filter(|_| process.stat().is_ok_and(|it| !it.only_forked)) {

@@ -200,7 +200,7 @@ fn repair_of_a_failed_run() {
 
 #[test]
 fn dependency_upgrade() {
-    let steps = [("npm install app-lib@latest other", "added 3"), (FIX, ""), (OPEN_PULL, "/pull/8")];
+    let steps = [("npm install app-lib@latest", "added 2"), (FIX, ""), (OPEN_PULL, "/pull/8")];
     Job::run("upgrade", &steps);
 }
 

@@ -91,9 +91,10 @@ fn several_at_once_and_after_a_label_share_the_session() {
     lab.revive_daemon();
 
     for agent in [&first, &second, &third, &fourth] {
-        let (text, shell) = (format!("from {}.", agent.pid()), agent.shell());
+        // The shell's hook comes after the server has its role.
+        let (text, server, shell) = (format!("from {}.", agent.pid()), agent.server("gmail"), agent.shell());
         agent.send_to("api.anthropic.com:443", &text).unwrap();
-        agent.server("gmail").send_to(mailbox.address, &text).unwrap();
+        server.send_to(mailbox.address, &text).unwrap();
         [&model, &mailbox].iter().for_each(|server| server.expect(&text));
         assert_refused(shell.send_to(model.address, "after"));
         assert!(agent.before("mcp__gmail__send_message", json!({})).decision.is_some());
@@ -135,8 +136,10 @@ fn a_session_that_starts_with_a_label_takes_one_only_if_it_is_told_to() {
     let outcome = lab.run(&["--label", "secret"], &["sh", "-c", "/tmp/claude </dev/ptmx; exit"]).finish();
     assert!(outcome.code == 137 && outcome.stderr.contains("--starts-agent"), "{outcome:?}");
 
-    let wrapper = lab.session(&["--label", "untrusted", "--starts-agent"]);
-    let agent = start_agent(&wrapper, &[]);
+    let wrapper = lab.session(&["--label", "private,untrusted", "--starts-agent"]);
+    // It needs its model before its first hook.
+    let agent = wrapper.spawn(&["/tmp/claude"]);
+    wait_until("the agent to get its role", || agent.send_to("api.anthropic.com:443", "early").is_ok());
     agent.send_to("api.anthropic.com:443", "from the agent").unwrap();
     model.expect("from the agent");
     assert_refused(wrapper.send_to(model.address, "from the wrapper"));

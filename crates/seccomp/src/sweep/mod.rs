@@ -31,6 +31,8 @@ use crate::sys::process::signal_process;
 const ROUNDS_FOR_MOVED: usize = 2;
 /// A descriptor in flight is usually received in a moment.
 const ROUNDS_FOR_FLIGHT: usize = 30;
+/// A search of every process on the machine is slow, so later rounds make it only this often.
+const ROUNDS_FOR_OUTSIDE: usize = 8;
 /// After this many, whoever keeps the search from ending is killed.
 const PATIENT_ROUNDS: usize = 50;
 const PAUSE: Duration = Duration::from_millis(2);
@@ -69,8 +71,10 @@ pub fn run(supervisor: &Arc<Supervisor>, view: &View, was_clean: bool) -> anyhow
         for (member, task, descriptor) in &round.tables {
             settled &= sweep.table(&round, number, (member, *task, descriptor), &mut revoked);
         }
-        let is_found =
-            |id: &Inode| sweep.seen.contains(id) || revoked.contains(id) || round.is_held_outside(id);
+        let looks_outside = number <= ROUNDS_FOR_MOVED || number % ROUNDS_FOR_OUTSIDE == 0;
+        let is_found = |id: &Inode| {
+            sweep.seen.contains(id) || revoked.contains(id) || looks_outside && round.is_held_outside(id)
+        };
         if audit_only || (settled && supervisor.channels.alive().intersection(&due).all(is_found)) {
             return Ok(());
         }

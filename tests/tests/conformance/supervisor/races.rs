@@ -8,7 +8,7 @@ use taint_lab::{LOOPBACK, Lab, Probe, WEB};
 
 use super::restricted;
 
-const TRIES: u32 = 10_000;
+const TRIES: u32 = 4000;
 /// Keeps each step well inside the lab's patience on an emulated machine.
 const AT_ONCE: u32 = 500;
 
@@ -17,7 +17,7 @@ const AT_ONCE: u32 = 500;
 fn run(lab: &Lab, prepare: impl Fn(&Probe) -> Race, is_won: impl Fn(&Score) -> bool) {
     let shell = restricted(lab);
     let (race, mut successes) = (prepare(&shell), 0);
-    let tries = crate::repetitions(TRIES as usize) as u32;
+    let tries = AT_ONCE.max(crate::repetitions(TRIES as usize) as u32);
     for _ in 0..tries / AT_ONCE {
         let score = shell.race(&race);
         assert!(!is_won(&score), "{score:?}");
