@@ -177,11 +177,9 @@ fn publish(path: &Path, content: impl fmt::Display) -> Result<()> {
 
 /// An agent's version, if its files say.
 pub fn version_of(arguments: &[String], environment: &Environment) -> Option<String> {
-    const PACKAGES: [&str; 6] = [
+    const PACKAGES: [&str; 4] = [
         "@anthropic-ai/claude-agent-sdk",
         "@anthropic-ai/claude-code",
-        "@anthropic-ai/claude-code-linux-x64",
-        "@anthropic-ai/claude-code-linux-arm64",
         "@openai/codex",
         "@google/gemini-cli",
     ];

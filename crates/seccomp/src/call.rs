@@ -143,7 +143,8 @@ impl Call<'_> {
         Ok(Reply::Sent)
     }
 
-    /// The same for a file that is open for writing. It cannot be executed until our copy is closed, so an exec waits for that.
+    /// The same for a file that is open for writing. It cannot be executed until our copy is closed,
+    /// so an exec waits for that.
     pub fn give_away(&self, file: OwnedFd, cloexec: bool) -> Outcome {
         let _exec_waits = self.supervisor.files.handovers.read();
         self.give(file, cloexec)

@@ -109,7 +109,7 @@ pub fn install(options: &Options) -> Result<ExitCode> {
     hooks.iter().try_for_each(|(path, content)| options.write(path, content))?;
     if is_live {
         say(
-            "Installed. Each new `claude`, `codex` and `gemini` is covered; `taint-agent doctor` proves it.",
+            "Installed. Each new `claude`, `codex` and `gemini` is covered. `taint-agent doctor` proves the service.",
         )?;
     }
     Ok(ExitCode::SUCCESS)

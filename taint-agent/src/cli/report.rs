@@ -1,4 +1,5 @@
-//! What `run` and `report` leave behind: a few lines on standard error, a report file, and GitHub's job summary and outputs.
+//! What `run` and `report` leave behind: a few lines on standard error, a report file,
+//! and GitHub's job summary and outputs.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -6,11 +7,12 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use taint_session::notice::holdings;
 use taint_system::text::{self, list, plain, shell_word};
-use taint_system::time::Time;
+
 use taint_wire::audit::{AGENT_STOPPED, Entry, Filter, Page, Record};
 use taint_wire::client::Client;
 use taint_wire::protocol::Request;
@@ -107,8 +109,8 @@ impl Options {
 #[derive(clap::Args)]
 pub struct JobOptions {
     /// Only the sessions that started from then on, as in 2027-01-04T09:30:00Z
-    #[arg(long, value_name = "TIME", env = "TAINT_AGENT_SINCE", value_parser = |text: &str| Time::try_from(text.to_owned()))]
-    since: Time,
+    #[arg(long, value_name = "TIME", env = "TAINT_AGENT_SINCE", value_parser = humantime::parse_rfc3339)]
+    since: SystemTime,
     #[command(flatten)]
     report: Options,
 }
@@ -122,7 +124,7 @@ pub fn run(options: &JobOptions, socket: Option<&Path>) -> Result<ExitCode> {
     }
     let outputs = options.report.open()?;
     let filter = Filter {
-        since: Some(options.since),
+        since: Some(options.since.into()),
         events: vec!["start".into(), "daemon".into()],
         ..Filter::default()
     };

@@ -31,6 +31,8 @@ use super::reload::administrators_policy;
 const MOST_AGENTS_A_USER: usize = 256;
 /// A supervisor reports an exec before it happens.
 const EXEC_PATIENCE: Duration = Duration::from_secs(60);
+/// A process's start is known no more closely.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 const MOST_FAILED_CHECKS: usize = 3;
 /// An agent fetches its organisation's settings as it starts, and seldom after that.
 const START_UP: Duration = Duration::from_secs(10);
@@ -76,8 +78,9 @@ fn announce_missed(daemon: &Daemon) {
     let Ok(installed) = daemon.paths.receipt().metadata().and_then(|receipt| receipt.modified()) else {
         return;
     };
-    let is_later =
-        |process: &Process| process.stat().is_ok_and(|stat| Time::ago(stat.age()) > installed.into());
+    let is_later = |process: &Process| {
+        process.stat().is_ok_and(|stat| Time::ago(stat.age().saturating_sub(CLOCK_TICK)) > installed.into())
+    };
     for process in numbers_in("/proc").into_iter().map(Process).filter(is_later) {
         daemon.registry.agent_starts(process, &process.arguments());
     }

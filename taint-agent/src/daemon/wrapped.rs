@@ -28,6 +28,8 @@ use super::{Daemon, Running, protected_paths};
 const NOT_CLEAN: &str =
     "in a session that is no longer clean, and that `--starts-agent` did not prepare for it";
 
+const OWN_SESSION: &str = "Give it a session of its own: put `taint-agent run --` directly before";
+
 /// Why a process gets no role. It completes "this agent has started".
 type Obstacle = &'static str;
 
@@ -89,7 +91,7 @@ impl Daemon {
             if session.policy().audit_only() {
                 return Ok(running.clone());
             }
-            bail!("this agent has started {obstacle}. Give it a session of its own: put `taint-agent run --` directly before `{agent}`")
+            bail!("this agent has started {obstacle}. {OWN_SESSION} `{agent}`")
         })
     }
 

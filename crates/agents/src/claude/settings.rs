@@ -11,6 +11,7 @@ use taint_system::process::Environment;
 
 use super::shell::INNER_PREFIX_VARIABLE;
 use super::standby::{self, LOADED_VARIABLE};
+use super::version::{self, OLDEST_VERSION, OLDEST_WRAPPED};
 use super::{MANAGED_FOLDER, PLUGINS_VARIABLE, PREFIX_VARIABLE, configuration};
 use crate::event::strings;
 use crate::profile::is_on;
@@ -63,7 +64,7 @@ pub(super) fn events(wiring: &Wiring, more: &[&str]) -> Map<String, Value> {
 /// A second `--settings` would replace the first, so the user's is merged into ours.
 pub fn wire(arguments: &mut Vec<OsString>, environment: &mut Environment, wiring: &Wiring) -> Result<()> {
     let mut settings = take_settings(arguments)?;
-    super::version::check(&arguments[0], environment)?;
+    version::check(&arguments[0], environment, OLDEST_VERSION)?;
     let managed = configuration::managed_settings(environment);
     if !is_installed(&managed, wiring) {
         refuse_what_turns_hooks_off(&texts(arguments), environment, managed.iter().chain([&settings]))?;
@@ -104,7 +105,7 @@ pub fn wire_descendants(environment: &mut Environment, wiring: &Wiring) {
 
 pub fn check_hooks(invocation: &Invocation, wiring: &Wiring) -> Result<()> {
     let &Invocation { arguments, environment, .. } = invocation;
-    super::version::check(arguments[0].as_ref(), environment)?;
+    version::check(arguments[0].as_ref(), environment, OLDEST_VERSION)?;
     let managed = configuration::managed_settings(environment);
     if managed.iter().any(has_hook) {
         let is_off = managed.iter().any(|settings| settings["disableAllHooks"] == true);
@@ -124,7 +125,11 @@ pub fn check_hooks(invocation: &Invocation, wiring: &Wiring) -> Result<()> {
     let has_plugin = environment
         .get(PLUGINS_VARIABLE)
         .is_some_and(|folders| std::env::split_paths(folders).any(|it| it == plugin));
-    if has_plugin || own.iter().any(has_hook) {
+    let is_in_settings = own.iter().any(has_hook);
+    if has_plugin && !is_in_settings {
+        version::check(arguments[0].as_ref(), environment, OLDEST_WRAPPED)?;
+    }
+    if has_plugin || is_in_settings {
         return refuse_what_turns_hooks_off(arguments, environment, managed.iter().chain([&switch]));
     }
     ensure!(
