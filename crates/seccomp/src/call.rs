@@ -143,10 +143,9 @@ impl Call<'_> {
         Ok(Reply::Sent)
     }
 
-    /// The same for a file that is open for writing. It cannot be executed until our copy is closed,
-    /// so an exec waits for that.
+    /// The same, but ours is closed before the caller goes on. A program that is still open for
+    /// writing cannot be executed.
     pub fn give_away(&self, file: OwnedFd, cloexec: bool) -> Outcome {
-        let _exec_waits = self.supervisor.files.handovers.read();
-        self.give(file, cloexec)
+        Ok(Reply::Value(self.supervisor.listener.give(self.id, file.as_fd(), cloexec, false)?))
     }
 }

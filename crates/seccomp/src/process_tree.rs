@@ -187,7 +187,8 @@ impl ProcessTree {
         };
         let mut stats_now = stats(&candidates);
         let again: Vec<_> = self.descendants().iter().map(|it| it.0).collect();
-        if again != candidates || stats_now.len() != candidates.len() {
+        // Some kernels list no children at all.
+        if candidates.is_empty() || again != candidates || stats_now.len() != candidates.len() {
             candidates = numbers_in("/proc");
             stats_now = stats(&candidates);
         }

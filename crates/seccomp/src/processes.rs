@@ -25,7 +25,7 @@ const LONGEST_ARGUMENT: usize = 128 << 10;
 /// `(argv)`. Until it returns, a child of the agent runs the agent's code, so its memory is trusted.
 pub fn exec(call: &Call) -> Outcome {
     let (tree, pid) = (&call.supervisor.tree, call.task.0);
-    drop(call.supervisor.files.handovers.write());
+
     let stat = call.task.stat()?;
     if stat.only_forked && stat.parent == tree.supervisor && *tree.command.get_or_init(|| pid) == pid {
         call.ask(Query::Start { pid })?.then_some(()).ok_or(Errno::PERM)?;

@@ -87,6 +87,8 @@ fn a_grant_that_ends_cuts_its_connections() {
             socket
         });
     wait_until("the grants to end", || shell.connect(by_address.address).is_err());
+    // New connections are refused a moment before the old ones are cut. This answer comes after both.
+    lab.status();
     for socket in sockets {
         // Through the gateway, the first write may still be taken before the reset arrives.
         let cut = wait_for("the cut", || shell.send(socket, "late").err());

@@ -109,7 +109,6 @@ pub fn fchownat(call: &Call) -> Outcome {
 
 /// An access list is a mode by another name.
 fn set_attribute(call: &Call, node: &Node) -> Outcome<()> {
-    call.supervisor.files.masks.forget();
     let name = call.task.read_string(call.args[1], LONGEST_NAME)?;
     let value = match call.args[3] as usize {
         size @ ..=LARGEST_VALUE => call.task.read(call.args[2], size)?,
@@ -134,7 +133,6 @@ pub fn fsetxattr(call: &Call) -> Outcome {
 }
 
 fn remove_attribute(call: &Call, node: &Node) -> Outcome<()> {
-    call.supervisor.files.masks.forget();
     Ok(rustix::fs::removexattr(node.proc_path(), call.task.read_string(call.args[1], LONGEST_NAME)?)?)
 }
 

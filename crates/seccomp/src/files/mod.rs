@@ -4,7 +4,6 @@ pub mod attributes;
 pub mod change;
 mod git_settings;
 mod handle;
-pub mod masks;
 pub mod mounting;
 mod mounts;
 mod node;
@@ -22,7 +21,7 @@ pub use mounts::{Location, device_of, locate};
 pub use node::Node;
 use parking_lot::{Mutex, RwLock};
 pub use procfs::window_into;
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use taint_policy::doors::{Change, DoorVerdict};
 use taint_rules::Role;
 use taint_system::file::Inode;
@@ -42,9 +41,6 @@ pub struct Files {
     own_mounts: RwLock<HashMap<u64, Option<mounts::Kind>>>,
     /// The FIFOs that the session made. Any other may have a reader outside.
     pub fifos: Mutex<HashSet<Inode>>,
-    masks: masks::Masks,
-    /// Held shared while we still have a file open that a process has been given to write.
-    pub handovers: RwLock<()>,
 }
 
 impl Files {
@@ -56,8 +52,6 @@ impl Files {
             remounted: false.into(),
             own_mounts: RwLock::default(),
             fifos: Mutex::default(),
-            masks: Default::default(),
-            handovers: RwLock::default(),
         })
     }
 
@@ -139,8 +133,13 @@ fn check_unless(
 
 /// The mode that the kernel would give the caller's new file in `folder`. Our own umask is 0.
 fn masked(call: &Call, folder: &Node, mode: u64) -> Result<rustix::fs::Mode> {
-    let mask = call.supervisor.files.masks.of(call.task, folder)?;
-    Ok(rustix::fs::Mode::from_raw_mode((mode & !mask & 0o7777 & !set_id_bits(call, false)) as u32))
+    let has_default_acl =
+        match rustix::fs::getxattr(folder.proc_path(), "system.posix_acl_default", &mut [0u8; 0]) {
+            Err(Errno::NODATA | Errno::OPNOTSUPP) => false,
+            other => other.is_ok(),
+        };
+    let umask = if has_default_acl { 0 } else { call.task.status()?.number("Umask", 8)? };
+    Ok(rustix::fs::Mode::from_raw_mode((mode & !umask & 0o7777 & !set_id_bits(call, false)) as u32))
 }
 
 /// A set-id program that root leaves behind would hand root to whoever runs it.

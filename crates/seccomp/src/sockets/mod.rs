@@ -32,6 +32,7 @@ use crate::sys::socket::option;
 /// The tables below forget all when they reach this size. They only save work, or name a resolver.
 const MOST_REMEMBERED: usize = 1 << 16;
 
+const MOST_READS: usize = 4;
 const SEARCH_AGAIN: Duration = Duration::from_millis(500);
 
 pub struct Sockets {
@@ -133,10 +134,10 @@ impl Socket {
             _ => "icmp",
         };
         let version = if self.domain == libc::AF_INET { "" } else { "6" };
-        address::listed_peer(
-            &std::fs::read_to_string(format!("/proc/net/{table}{version}")).ok()?,
-            self.inode,
-        )
+        // A table is read in pieces, and leaves a row out if another socket closes between them.
+        let (path, row) = (format!("/proc/net/{table}{version}"), format!(" {} ", self.inode));
+        let tables = std::iter::repeat_with(|| std::fs::read_to_string(&path).unwrap_or_default());
+        address::listed_peer(&tables.take(MOST_READS).find(|table| table.contains(&row))?, self.inode)
     }
 
     /// Ends the connection, and drops what was still to be sent.

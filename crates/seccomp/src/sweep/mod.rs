@@ -71,7 +71,8 @@ pub fn run(supervisor: &Arc<Supervisor>, view: &View, was_clean: bool) -> anyhow
         for (member, task, descriptor) in &round.tables {
             settled &= sweep.table(&round, number, (member, *task, descriptor), &mut revoked);
         }
-        let looks_outside = number <= ROUNDS_FOR_MOVED || number % ROUNDS_FOR_OUTSIDE == 0;
+        let looks_outside =
+            number <= ROUNDS_FOR_MOVED || number % ROUNDS_FOR_OUTSIDE == 0 || number == PATIENT_ROUNDS;
         let is_found = |id: &Inode| {
             sweep.seen.contains(id) || revoked.contains(id) || looks_outside && round.is_held_outside(id)
         };

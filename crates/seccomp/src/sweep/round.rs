@@ -32,7 +32,7 @@ pub struct Round<'a> {
     pub tables: Vec<(Member, Process, Vec<Descriptor>)>,
     pub owners: HashMap<u64, Role>,
     members: HashSet<u32>,
-    held_outside: OnceCell<HashSet<Inode>>,
+    holders: OnceCell<Vec<(Inode, u32)>>,
     pub unix_peers: OnceCell<HashMap<u64, u64>>,
 }
 
@@ -50,27 +50,28 @@ impl<'a> Round<'a> {
             descriptor.iter().filter(|it| it.kind == FileType::Socket).map(|it| (it.id.1, member.owner()))
         });
         let owners = sockets.collect();
-        let (held_outside, unix_peers) = Default::default();
+        let (holders, unix_peers) = Default::default();
         let members = members.iter().map(|member| member.pid).collect();
-        Self { supervisor, view, tables, owners, members, held_outside, unix_peers }
+        Self { supervisor, view, tables, owners, members, holders, unix_peers }
     }
 
     pub fn state(&self) -> State {
         self.view.enforcement.rules.state
     }
 
-    fn outsiders(&self) -> impl Iterator<Item = u32> {
-        let tree = &self.supervisor.tree;
-        // One that is not among the members may have been born since.
-        let is_outsider = |pid: &u32| {
-            *pid != tree.supervisor && !self.members.contains(pid) && tree.member(Process(*pid)).is_none()
-        };
-        numbers_in("/proc").into_iter().filter(is_outsider)
+    /// Also the members that have been born since the round began.
+    fn others(&self) -> impl Iterator<Item = u32> {
+        numbers_in("/proc")
+            .into_iter()
+            .filter(|pid| *pid != self.supervisor.tree.supervisor && !self.members.contains(pid))
     }
 
     pub fn is_held_outside(&self, id: &Inode) -> bool {
-        let search = || self.outsiders().flat_map(|pid| Process(pid).descriptors()).map(|it| it.id).collect();
-        self.held_outside.get_or_init(search).contains(id)
+        let held_by = |pid| Process(pid).descriptors().into_iter().map(move |it| (it.id, pid));
+        let holders = self.holders.get_or_init(|| self.others().flat_map(held_by).collect());
+        let is_outsider =
+            |process: Process| self.supervisor.tree.member(process).is_none() && process.is_alive();
+        holders.iter().any(|(held, pid)| held == id && is_outsider(Process(*pid)))
     }
 
     /// The session's processes that are tracing one that they may no longer enter.
@@ -88,7 +89,7 @@ impl<'a> Round<'a> {
                 .filter(|tracer| !tree.may_enter(tracer, Process(pid)))
                 .map(|tracer| (tracer, pid))
         };
-        others.chain(self.outsiders()).filter_map(intruder).collect()
+        others.chain(self.others()).filter_map(intruder).collect()
     }
 
     pub fn judge(&self, member: &Member, task: Process, descriptor: &Descriptor) -> Disposition {
