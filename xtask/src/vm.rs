@@ -14,9 +14,9 @@ use crate::{bench, package};
 
 const FOLDER: &str = "target/vm";
 /// Change it with the image's content, so that an old one is not reused.
-const IMAGE: &str = "target/vm/bookworm-2.ext4";
+const IMAGE: &str = "target/vm/bookworm-3.ext4";
 const PACKAGES: &str = "linux-image-cloud-amd64,linux-image-6.12-cloud-amd64,tiny-initramfs,systemd-sysv,dbus-user-session,\
-                        libpam-systemd,iproute2,procps,git,curl,sudo,bubblewrap,openssh-client,tmux,prometheus";
+                        libpam-systemd,iproute2,procps,git,curl,sudo,bubblewrap,openssh-client,tmux,prometheus,python3";
 const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
 /// With random addresses, QEMU would translate each program anew whenever it starts.
