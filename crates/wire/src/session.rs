@@ -67,6 +67,11 @@ pub struct SessionInfo {
 }
 
 impl SessionInfo {
+    /// Whether the command is an agent itself, so that any other is one of its tools.
+    pub fn has_direct_agent(&self) -> bool {
+        self.agent.is_some() && !self.is_wrapped
+    }
+
     /// The leader comes first, also once it has ended.
     pub fn agents(&self, history: &History) -> Vec<Identity> {
         self.agent.map(|_| self.leader).into_iter().chain(history.later_agents.iter().copied()).collect()

@@ -168,7 +168,6 @@ fn dispatch(command: Command, socket: Option<&Path>) -> Result<ExitCode> {
         Command::Label(options) => labels::label(options, socket),
         Command::Clear(options) => labels::clear(options, socket),
         Command::Top(options) => top::run(&options, socket),
-
         Command::Uninstall(options) => install::uninstall(&options),
         Command::Manual { folder } => Ok(clap_mangen::generate_to(Cli::command(), folder)?),
         Command::Demo => demo::run(socket),

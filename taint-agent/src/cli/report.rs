@@ -12,7 +12,6 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use taint_session::notice::holdings;
 use taint_system::text::{self, list, plain, shell_word};
-
 use taint_wire::audit::{AGENT_STOPPED, Entry, Filter, Page, Record};
 use taint_wire::client::Client;
 use taint_wire::protocol::Request;

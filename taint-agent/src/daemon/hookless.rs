@@ -164,8 +164,7 @@ impl Watched {
             Place::Inside(running) => {
                 let (info, agents) = (&running.session.info, running.session.agents());
                 let is_agent = |process: Process| process.identity().is_ok_and(|it| agents.contains(&it));
-                let is_direct = info.agent.is_some() && !info.is_wrapped;
-                is_agent(self.process) || !is_direct && !self.process.ancestors().any(is_agent)
+                is_agent(self.process) || !info.has_direct_agent() && !self.process.ancestors().any(is_agent)
             }
             // A container has settings of its own, and no way to us.
             Place::Outside => {

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, to_value};
 use taint_agents::Agent;
 use taint_agents::claude::OLDEST_VERSION;
-
 use taint_agents::event::{self, Answer, Event};
 use taint_policy::{Destination, Labels, Policy};
 use taint_reader::policy_files;
@@ -17,7 +16,6 @@ use taint_session::review::Review;
 use taint_system::text::quoted;
 use taint_system::user::User;
 use taint_wire::audit::{Entry, Filter};
-
 use taint_wire::protocol::{Description, Launch, Request, Status};
 use taint_wire::refusal::{Refusal, Target};
 use taint_wire::session::{Report, Source};

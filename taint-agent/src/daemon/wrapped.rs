@@ -52,8 +52,7 @@ impl Daemon {
         agent: Agent,
     ) -> Result<Arc<Running>> {
         let info = &running.session.info;
-        let has_direct_agent = info.agent.is_some() && !info.is_wrapped;
-        let found = (!has_direct_agent).then(|| agent_behind(peer.process).ok()).flatten();
+        let found = (!info.has_direct_agent()).then(|| agent_behind(peer.process).ok()).flatten();
         match found.filter(|&process| command_line::runs(process, agent)) {
             Some(process) => self.admit(running, process, agent),
             None => Ok(running),

@@ -9,7 +9,6 @@ use taint_rules::channels::{ChannelVerdict, judge_outside_channel};
 use taint_rules::network::{Flow, FlowVerdict};
 use taint_system::process::Process;
 use taint_system::syscall::field;
-
 use taint_wire::refusal::Target;
 
 use super::{Socket, address, create};
