@@ -27,6 +27,11 @@ pub fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
+/// The first label waits for these, and rcgen's own choice of curve is many times slower.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 impl Authority {
     pub fn new(fronts: &[Front]) -> Result<Self> {
         let hosts: Vec<_> = fronts.iter().map(|front| front.host.clone()).collect();
@@ -45,9 +50,9 @@ impl Authority {
             permitted_subtrees: hosts.iter().map(subtree).collect(),
             excluded_subtrees: Vec::new(),
         });
-        let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
+        let root = CertifiedIssuer::self_signed(root, new_key()?)?;
 
-        let (mut leaf, key) = (CertificateParams::new(hosts)?, KeyPair::generate()?);
+        let (mut leaf, key) = (CertificateParams::new(hosts)?, new_key()?);
         leaf.distinguished_name.push(DnType::CommonName, "taint-agent gateway");
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;

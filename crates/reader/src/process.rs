@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use taint_agents::Agent;
 use taint_agents::event::Extent;
@@ -36,12 +37,31 @@ struct Running {
     connection: BufReader<UnixStream>,
 }
 
+/// A process that has started and has no user yet. Starting one takes longer than most jobs.
+static SPARE: Mutex<Option<Running>> = Mutex::new(None);
+
+/// Has a reader process ready for the next job.
+pub fn keep_spare() {
+    let spare = &mut *SPARE.lock();
+    *spare = spare.take().or_else(|| Running::start().ok());
+}
+
+pub fn drop_spare() {
+    SPARE.lock().take();
+}
+
 impl Running {
-    fn start(user: &User) -> Result<Self> {
-        let (delegate, ours) = Delegate::start("reader", user, None)?;
+    fn start() -> Result<Self> {
+        let (delegate, ours) = Delegate::start("reader", None)?;
         ours.set_read_timeout(Some(PATIENCE))?;
         ours.set_write_timeout(Some(PATIENCE))?;
         Ok(Self { delegate, connection: BufReader::new(ours) })
+    }
+
+    fn of(user: &User) -> Result<Self> {
+        let spare = SPARE.lock().take().and_then(|mut it| it.delegate.is_running().then_some(it));
+        let process = spare.map_or_else(Self::start, Ok)?;
+        lines::send(process.connection.get_ref(), user).map(|()| process)
     }
 
     fn exchange(&mut self, job: &Job) -> Option<Reply> {
@@ -61,7 +81,7 @@ impl<'a> Reader<'a> {
 
     /// The inner error is the input's fault. The outer one says nothing about the input.
     fn verdict<T: DeserializeOwned>(&mut self, job: Job) -> Result<Result<T>> {
-        let mut process = self.process.take().map_or_else(|| Running::start(self.user), Ok)?;
+        let mut process = self.process.take().map_or_else(|| Running::of(self.user), Ok)?;
         let asked = Instant::now();
         let Some(reply) = process.exchange(&job) else {
             let status = process.delegate.0.kill().and_then(|()| process.delegate.0.wait())?;

@@ -17,7 +17,7 @@ mod sockets;
 mod supervise;
 mod supervisor;
 mod sweep;
-mod sys;
+pub mod sys;
 mod traps;
 mod waits;
 mod workers;

@@ -15,6 +15,8 @@ use taint_wire::rules::Enforcement;
 
 pub struct ProcessTree {
     pub supervisor: u32,
+    /// The supervisor's start time. No older process is in the session.
+    began: u64,
     pub command: OnceLock<u32>,
     /// The command has been let go, so it need no longer be the only process.
     pub is_running: AtomicBool,
@@ -72,6 +74,7 @@ impl ProcessTree {
     pub fn new(has_agent: bool) -> Self {
         Self {
             supervisor: std::process::id(),
+            began: Process::own().stat().map_or(0, |stat| stat.started),
             command: OnceLock::new(),
             is_running: false.into(),
             has_traced: false.into(),
@@ -192,11 +195,10 @@ impl ProcessTree {
             candidates = numbers_in("/proc");
             stats_now = stats(&candidates);
         }
-        let began = Process(self.supervisor).stat().map_or(0, |stat| stat.started);
         // A parent may have exited while the list was being read.
         let place = |(&pid, stat): (&u32, &Stat)| {
             self.place(pid, &|pid| stats_now.get(&pid).copied())
-                .or_else(|| (stat.started >= began).then(|| self.member(Process(pid)))?)
+                .or_else(|| (stat.started >= self.began).then(|| self.member(Process(pid)))?)
         };
         stats_now.iter().filter(|(pid, _)| **pid != self.supervisor).filter_map(place).collect()
     }
@@ -219,7 +221,8 @@ impl ProcessTree {
                 return Some(Member { pid, role, stat, agents_fork, is_hook, is_wrapper });
             }
             // A parent that is younger than its child only has the id of one that has gone.
-            let parent = stat_of(its.parent).filter(|parent| parent.started <= its.started)?;
+            let parent =
+                stat_of(its.parent).filter(|parent| (self.began..=its.started).contains(&parent.started))?;
             (ancestor, its) = (its.parent, parent);
         }
     }

@@ -28,7 +28,10 @@ pub fn exec(call: &Call) -> Outcome {
 
     let stat = call.task.stat()?;
     if stat.only_forked && stat.parent == tree.supervisor && *tree.command.get_or_init(|| pid) == pid {
-        call.ask(Query::Start { pid })?.then_some(()).ok_or(Errno::PERM)?;
+        // A search of `PATH` tries several.
+        if !tree.is_running.load(SeqCst) {
+            call.ask(Query::Start { pid })?.then_some(()).ok_or(Errno::PERM)?;
+        }
         tree.is_running.store(true, SeqCst);
         report_agent(call, pid);
         return Ok(Reply::Continue);

@@ -77,7 +77,8 @@ impl Supervision {
         SigSet::all().thread_block()?;
         SigSet::from(own::INTERRUPT).thread_unblock()?;
 
-        let traps = Traps::new(self.scope, sockets.copies.is_some());
+        let (traps, tree) =
+            (Traps::new(self.scope, sockets.copies.is_some()), ProcessTree::new(self.has_agent));
         let ((hand_over, take_over), obeying) = (mpsc::channel(), link.clone());
         thread::Builder::new()
             .spawn(move || take_over.recv().map(|(supervisor, traps)| serve(supervisor, traps, obeying)))?;
@@ -91,7 +92,7 @@ impl Supervision {
             privileged: rights::is_privileged(),
             confines_tools: self.scope == Scope::Doors && landlock::has_scopes(),
             repairs: Default::default(),
-            tree: ProcessTree::new(self.has_agent),
+            tree,
             domains: Default::default(),
             files,
             sockets,

@@ -86,6 +86,7 @@ impl Supervisor {
         // No path changes while the gate is shut, so no link can be slipped past the search.
         let doors = match same_doors {
             true => old.doors.clone(),
+            false if enforcement.rules.state == State::Clean => Arc::default(),
             false => Arc::new(ResolvedDoors::new(&enforcement)),
         };
         let view = Arc::new(View { enforcement, doors });

@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use rustix::io::Errno;
 use taint_system::process::Process;
 use taint_system::rights::BorrowedRights;
@@ -15,37 +15,46 @@ use crate::supervisor::Supervisor;
 use crate::sys::listener::Notification;
 use crate::traps::Traps;
 
-const MOST_IDLE: usize = 8;
+/// The kernel wakes every thread that waits for a call, so further idle ones rest elsewhere.
+const MOST_LISTENING: usize = 2;
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 pub struct Workers {
     supervisor: Arc<Supervisor>,
     traps: Traps,
-    idle: AtomicUsize,
+    listening: Mutex<usize>,
+    is_needed: Condvar,
 }
 
 impl Workers {
     /// Becomes the first worker.
     pub fn serve(supervisor: Arc<Supervisor>, traps: Traps) {
-        Arc::new(Self { supervisor, traps, idle: 1.into() }).work();
+        Arc::new(Self { supervisor, traps, listening: 1.into(), is_needed: Condvar::new() }).work();
     }
 
     fn work(self: Arc<Self>) {
         loop {
             let Ok(notification) = self.supervisor.listener.receive() else { continue };
-            if self.idle.fetch_sub(1, SeqCst) == 1 {
-                self.idle.fetch_add(1, SeqCst);
-                let pool = self.clone();
-                // Out of threads, calls queue up for the workers that there are.
-                if std::thread::Builder::new().spawn(|| pool.work()).is_err() {
-                    self.idle.fetch_sub(1, SeqCst);
-                }
-            }
+            self.stop_listening();
             self.settle(&notification);
-            if self.idle.fetch_update(SeqCst, SeqCst, |idle| (idle < MOST_IDLE).then_some(idle + 1)).is_err()
-            {
+            let mut listening = self.listening.lock();
+            if *listening < MOST_LISTENING {
+                *listening += 1;
+            } else if self.is_needed.wait_for(&mut listening, LONGEST_REST).timed_out() {
                 return;
             }
         }
+    }
+
+    /// The last one to listen has another take its place. Out of threads, calls queue up for those that there are.
+    fn stop_listening(self: &Arc<Self>) {
+        let mut listening = self.listening.lock();
+        let start_another = || {
+            let pool = self.clone();
+            std::thread::Builder::new().spawn(|| pool.work()).is_ok()
+        };
+        let is_relieved = *listening == 1 && (self.is_needed.notify_one() || start_another());
+        *listening -= usize::from(!is_relieved);
     }
 
     fn settle(&self, notification: &Notification) {

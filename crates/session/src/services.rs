@@ -111,10 +111,10 @@ impl Session {
         let (handovers, theirs) =
             socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
         set_socket_timeout(&handovers, Timeout::Send, Some(PATIENCE))?;
-        let (process, link) = Delegate::start("broker", &info.user, Some(theirs))?;
+        let (process, link) = Delegate::start("broker", Some(theirs))?;
         link.set_read_timeout(Some(PATIENCE))?;
         link.set_write_timeout(Some(PATIENCE))?;
-        lines::send(&link, &briefing)?;
+        lines::send(&link, &info.user).and_then(|()| lines::send(&link, &briefing))?;
         let mut link = BufReader::new(link);
         let ready = lines::receive(&mut (&mut link).take(LARGEST_MESSAGE))
             .context("the project could not be read in time")?;

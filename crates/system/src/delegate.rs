@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, setrlimit};
-use nix::unistd::{getuid, seteuid};
+use nix::sys::wait::waitpid;
+use nix::unistd::{Pid, getuid, seteuid};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use crate::lines;
@@ -23,20 +24,29 @@ pub struct Delegate(pub Child);
 
 impl Delegate {
     /// Also gives our end of the socket that is its standard input, and by default its output too.
-    pub fn start(subcommand: &str, user: &User, output: Option<OwnedFd>) -> Result<(Self, UnixStream)> {
+    /// It waits there for a line with its [`User`].
+    pub fn start(subcommand: &str, output: Option<OwnedFd>) -> Result<(Self, UnixStream)> {
         let (ours, theirs) = UnixStream::pair()?;
         let output = output.map_or_else(|| theirs.try_clone().map(OwnedFd::from), Ok)?;
         let mut command = own_command(subcommand);
         command.env_clear().stdin(OwnedFd::from(theirs)).stdout(output).stderr(Stdio::null());
         let delegate = Self(command.spawn().with_context(|| format!("cannot start a {subcommand}"))?);
         SHIELD.get().map(|shield| shield(delegate.0.id())).transpose()?;
-        lines::send(&ours, user).map(|()| (delegate, ours))
+        Ok((delegate, ours))
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
     }
 }
 
 impl Drop for Delegate {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        if self.is_running() && self.0.kill().is_ok() {
+            // Its exit takes a while, and nobody need wait for that.
+            let child = Pid::from_raw(self.0.id().cast_signed());
+            let _ = std::thread::Builder::new().spawn(move || waitpid(child, None));
+        }
     }
 }
 

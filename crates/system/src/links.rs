@@ -3,11 +3,19 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+
 const MOST_LINKS: usize = 40;
 
 /// `path`, and what it becomes as each link on its way is followed. Its end need not exist.
 pub fn spellings(path: &Path) -> Vec<PathBuf> {
     let mut all = vec![path.to_owned()];
+    // Most paths have no link, which one call shows.
+    let direct = openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    if matches!(direct, Ok(_) | Err(Errno::NOENT)) {
+        return all;
+    }
     while all.len() <= MOST_LINKS
         && let Some(next) = all.last().and_then(|last| follow_first_link(last))
     {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// How often another process looks whether a question has been answered.
-pub const ANSWER_PAUSE: Duration = Duration::from_millis(200);
+pub const ANSWER_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {

@@ -84,22 +84,28 @@ impl Inventories {
         let mounts =
             descriptors::watch(File::open(Process::own().path("mountinfo"))?.into(), Interest::PRIORITY)?;
         let inventory = Inventory::new(user.clone(), policy.clone(), self.protect())?;
-        let files = descriptors::watch(inventory.change_signal()?, Interest::READABLE)?;
-        let mut tasks = JoinSet::new();
-        let on_mount: fn(&Inventory) = |inventory| inventory.follow_layout(true);
-        for (signal, interest, react) in
-            [(mounts, Interest::PRIORITY, on_mount), (files, Interest::READABLE, Inventory::catch_up)]
-        {
-            let inventory = inventory.clone();
-            tasks.spawn(async move {
-                while let Ok(mut ready) = signal.ready(interest).await {
-                    ready.clear_ready();
-                    let inventory = inventory.clone();
-                    let _ = blocking(move || react(&inventory)).await;
-                    tokio::time::sleep(CHANGE_PAUSE).await;
+        let (mut tasks, files) = (JoinSet::new(), inventory.change_signal()?);
+        let watched = inventory.clone();
+        tasks.spawn(async move {
+            while let Ok(mut ready) = mounts.ready(Interest::PRIORITY).await {
+                ready.clear_ready();
+                react(&watched, |inventory| inventory.follow_layout(true)).await;
+            }
+        });
+        let watched = inventory.clone();
+        tasks.spawn(async move {
+            loop {
+                // It is polled only meanwhile, or each file that the user writes would wake the daemon.
+                if let Ok(signal) = files
+                    .try_clone()
+                    .map_err(Into::into)
+                    .and_then(|it| descriptors::watch(it, Interest::READABLE))
+                {
+                    let _ = signal.readable().await;
                 }
-            });
-        }
+                react(&watched, Inventory::catch_up).await;
+            }
+        });
         Ok((inventory, tasks))
     }
 
@@ -127,4 +133,10 @@ impl Inventories {
             last_used.elapsed() < KEPT_FOR
         });
     }
+}
+
+async fn react(inventory: &Arc<Inventory>, reaction: fn(&Inventory)) {
+    let inventory = inventory.clone();
+    let _ = blocking(move || reaction(&inventory)).await;
+    tokio::time::sleep(CHANGE_PAUSE).await;
 }

@@ -35,8 +35,8 @@ impl Daemon {
         Ok(match request {
             Request::Describe => {
                 // `run` asks this just before it starts a session.
-                if let (Ok(kernel), Place::Outside) = (self.kernel.clone(), &place) {
-                    self.registry.runtime.spawn_blocking(move || kernel.parent.prepare_for_move());
+                if let Place::Outside = place {
+                    self.prepare_for_start();
                 }
                 to_value(self.describe(&place))
             }

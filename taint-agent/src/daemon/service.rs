@@ -129,10 +129,12 @@ async fn keep_house(daemon: &Arc<Daemon>, connections: &Arc<()>) {
         tokio::time::sleep(TICK).await;
         let may_release = last_busy.elapsed() >= IDLE;
         let ticking = daemon.clone();
-        let (has_sessions, released) =
-            blocking(move || (ticking.tick(), may_release && ticking.release_if_idle()))
-                .await
-                .unwrap_or((true, false));
+        let (has_sessions, released) = blocking(move || {
+            let has_sessions = ticking.tick();
+            (has_sessions, !has_sessions && may_release && ticking.release_if_idle())
+        })
+        .await
+        .unwrap_or((true, false));
         let _ = sd_notify::notify(false, &[NotifyState::Watchdog]);
         let has_clients = Arc::strong_count(connections) > 1;
         if has_sessions || has_clients && daemon.on_demand {
@@ -166,8 +168,9 @@ impl Daemon {
     fn release_if_idle(&self) -> bool {
         let Some(_nothing_starts) = self.starting.try_write() else { return false };
         let is_idle = self.registry.all_running().is_empty();
-        if is_idle && let Ok(kernel) = &self.kernel {
-            kernel.detach();
+        if is_idle {
+            taint_reader::drop_spare();
+            self.kernel.iter().for_each(|kernel| kernel.detach());
         }
         is_idle
     }

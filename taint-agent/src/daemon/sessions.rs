@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -49,6 +49,19 @@ const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
 const LOOKUP_PERIOD: Duration = Duration::from_secs(20);
 
 impl Daemon {
+    /// Gets the slow steps of a start under way, while `run` is still forking.
+    pub(super) fn prepare_for_start(self: &Arc<Self>) {
+        let (runtime, daemon) = (&self.registry.runtime, self.clone());
+        runtime.spawn_blocking(taint_reader::keep_spare);
+        if let Ok(kernel) = self.kernel.clone() {
+            runtime.spawn_blocking(move || {
+                let _planes_stay = daemon.starting.read();
+                daemon.has_started.store(true, Ordering::Relaxed);
+                kernel.parent.prepare_for_move().and(kernel.attach())
+            });
+        }
+    }
+
     /// For `run`, whose command is waiting to be let go.
     pub(super) fn start_for(self: &Arc<Self>, peer: &Peer, start: Start) -> Result<Started> {
         let leader = Process(start.pid);
@@ -98,7 +111,7 @@ impl Daemon {
             "you have reached the limit of {MOST_SESSIONS_A_USER} sessions"
         );
 
-        [&start.folder, &user.home].into_iter().try_for_each(|folder| check_watchable(&user, folder))?;
+        check_watchable(&user, [&start.folder, &user.home])?;
         let mut reader = Reader::new(&user);
         let complain = |error: &anyhow::Error| {
             let what = format!(
@@ -114,10 +127,11 @@ impl Daemon {
             self.leave_out_unreviewed(&mut reader, &user, &start, &mut survey)?;
         }
 
-        let publish =
-            policy.publish_unless(|folder| reader.tracks_files_in(&survey.inputs.workspace, folder));
+        let publish = user.with_rights(|| {
+            policy.publish_unless(|folder| reader.tracks_files_in(&survey.inputs.workspace, folder))
+        });
         drop(reader);
-        policy.credentials().stores().iter().try_for_each(|store| check_watchable(&user, store))?;
+        check_watchable(&user, policy.credentials().stores())?;
         let doors =
             super::protected_paths::doors(&self.paths, &user, &survey, &policy, &publish, &start, launcher);
         let Survey { setup, variables, git_settings, agent_version, worktrees, .. } = survey;
@@ -357,23 +371,24 @@ impl Daemon {
 }
 
 /// A FUSE mount lets in only processes that wholly are its owner, unless it has `allow_other`.
-fn check_watchable(user: &User, folder: &Path) -> Result<()> {
-    let is_shut = user.with_rights(|| {
+fn check_watchable<'a>(user: &User, folders: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let is_shut = |folder: &&PathBuf| {
         folder.join(".").metadata().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-    });
-    let is_on_fuse = || {
+    };
+    let shut: Vec<_> = user.with_rights(|| folders.into_iter().filter(is_shut).collect());
+    let is_on_fuse = |folder: &&PathBuf| {
         // The path cannot be resolved to its end, so the links on it are read one by one.
         let target = |step: &Path| Some(step.parent()?.join(step.read_link().ok()?));
         let mut steps = folder.ancestors().flat_map(|step| [Some(step.to_owned()), target(step)]).flatten();
         let mounts = Mount::own().unwrap_or_default();
         user.with_rights(|| steps.any(|step| Mount::holding(&mounts, &step).is_some_and(Mount::is_fuse)))
     };
-    ensure!(
-        !is_shut || !is_on_fuse(),
-        "{UNWATCHABLE} {}, which is on a FUSE mount of the user's own: start the agent with `taint-agent run`",
-        plain(folder.display())
-    );
-    Ok(())
+    shut.into_iter().find(is_on_fuse).map_or(Ok(()), |folder| {
+        bail!(
+            "{UNWATCHABLE} {}, which is on a FUSE mount of the user's own: start the agent with `taint-agent run`",
+            plain(folder.display())
+        )
+    })
 }
 
 fn ci_run(environment: &Environment) -> Option<String> {

@@ -70,9 +70,11 @@ impl Programs {
                 .context("cannot mount the BPF filesystem")?;
         }
         let pins = Path::new(BPF_FILESYSTEM).join(name);
-        let btf = Btf::of_running_kernel()?;
-        let offsets = FIELD_PATHS.iter().map(|path| btf.offset(path)).collect::<Result<Vec<_>>>()?;
+        // aya parses all of the kernel's BTF for a new loader, and cannot be told not to. Ours is read meanwhile.
+        let btf = std::thread::spawn(Btf::of_running_kernel);
         let mut loader = EbpfLoader::new();
+        let btf = btf.join().expect("no panic")?;
+        let offsets = FIELD_PATHS.iter().map(|path| btf.offset(path)).collect::<Result<Vec<_>>>()?;
         loader.btf(None).override_global("OFFSETS", offsets.as_slice(), true);
         for map in LASTING_MAPS {
             if let pin = map_pin(&pins, map)

@@ -21,7 +21,7 @@ pub use mounts::{Location, device_of, locate};
 pub use node::Node;
 use parking_lot::{Mutex, RwLock};
 pub use procfs::window_into;
-use rustix::io::{Errno, Result};
+use rustix::io::Result;
 use taint_policy::doors::{Change, DoorVerdict};
 use taint_rules::Role;
 use taint_system::file::Inode;
@@ -134,11 +134,9 @@ fn check_unless(
 /// The mode that the kernel would give the caller's new file in `folder`. Our own umask is 0.
 fn masked(call: &Call, folder: &Node, mode: u64) -> Result<rustix::fs::Mode> {
     let has_default_acl =
-        match rustix::fs::getxattr(folder.proc_path(), "system.posix_acl_default", &mut [0u8; 0]) {
-            Err(Errno::NODATA | Errno::OPNOTSUPP) => false,
-            other => other.is_ok(),
-        };
-    let umask = if has_default_acl { 0 } else { call.task.status()?.number("Umask", 8)? };
+        || rustix::fs::getxattr(folder.proc_path(), "system.posix_acl_default", &mut [0u8; 0]).is_ok();
+    let umask = call.task.status()?.number("Umask", 8)?;
+    let umask = if mode & umask != 0 && has_default_acl() { 0 } else { umask };
     Ok(rustix::fs::Mode::from_raw_mode((mode & !umask & 0o7777 & !set_id_bits(call, false)) as u32))
 }
 

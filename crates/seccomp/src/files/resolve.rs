@@ -1,5 +1,7 @@
 //! Looks a path up as the caller would: from its root and folder, with its own `/proc/self`.
 
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
@@ -36,10 +38,14 @@ impl<'a> Lookup<'a> {
 
     /// What the caller's `start` itself refers to.
     pub fn start(&self) -> Result<Node, Errno> {
-        Node::new(match self.start {
-            libc::AT_FDCWD => self.call.task.follow("cwd")?,
-            number => self.call.task.follow(format_args!("fd/{number}")).map_err(|_| Errno::BADF)?,
-        })
+        Node::new(self.start_handle()?)
+    }
+
+    fn start_handle(&self) -> Result<OwnedFd, Errno> {
+        match self.start {
+            libc::AT_FDCWD => self.call.task.follow("cwd"),
+            number => self.call.task.follow(format_args!("fd/{number}")).map_err(|_| Errno::BADF),
+        }
     }
 
     fn root(&self) -> Result<Node, Errno> {
@@ -75,6 +81,10 @@ impl<'a> Lookup<'a> {
         if path.is_empty() {
             return Err(Errno::NOENT.into());
         }
+        // A file that has to be new nearly always is.
+        if let Some(missing) = (self.create && !self.follow).then(|| self.new_entry(path)).flatten() {
+            return Ok(missing);
+        }
         // One call does it, unless the way leads through `/proc`, where the result depends on who asks.
         match self.in_one_call(path, ResolveFlags::NO_MAGICLINKS) {
             Ok(node) if self.call.supervisor.files.kind(&node)? != Kind::Proc => Ok(Found::Existing(node)),
@@ -103,14 +113,14 @@ impl<'a> Lookup<'a> {
     fn in_one_call(&self, path: &[u8], links: ResolveFlags) -> Result<Node, Errno> {
         let flags = if self.follow { HANDLE } else { HANDLE | OFlags::NOFOLLOW };
         let limits = self.limits | links;
-        let open = |from: &Node, limits| rustix::fs::openat2(from, path, flags, Mode::empty(), limits);
+        let open = |from: BorrowedFd, limits| rustix::fs::openat2(from, path, flags, Mode::empty(), limits);
         let files = &self.call.supervisor.files;
         let confined = limits.intersects(ResolveFlags::IN_ROOT | ResolveFlags::BENEATH);
         Node::new(match (path.starts_with(b"/") && !confined, files.is_remounted() && !confined) {
-            (true, false) => open(&files.root, limits)?,
-            (true, true) => open(&self.root()?, limits | ResolveFlags::IN_ROOT)?,
-            (false, false) => open(&self.start()?, limits)?,
-            (false, true) => open(&self.start()?, limits | ResolveFlags::BENEATH)?,
+            (true, false) => open(files.root.as_fd(), limits)?,
+            (true, true) => open(self.root()?.as_fd(), limits | ResolveFlags::IN_ROOT)?,
+            (false, false) => open(self.start_handle()?.as_fd(), limits)?,
+            (false, true) => open(self.start_handle()?.as_fd(), limits | ResolveFlags::BENEATH)?,
         })
     }
 
