@@ -36,6 +36,9 @@ use crate::sweep;
 /// A closed socket goes on trying to send what it holds, so its session's rules must outlast it.
 const LINGER: Duration = Duration::from_secs(20 * 60);
 
+/// The cgroup of [`Kernel::prove`]'s process. No daemon knows it as a session.
+pub const PROBE_SESSION: &str = "probe";
+
 pub struct Kernel {
     pub parent: Cgroup,
     pub tables: Mutex<Tables>,
@@ -240,7 +243,7 @@ impl Kernel {
     /// Watches each mechanism refuse a real process, after the same attempt has got through.
     pub fn prove(self: &Arc<Self>) -> Result<()> {
         self.attach()?;
-        let session = self.session("probe")?;
+        let session = self.session(PROBE_SESSION)?;
         let bait = self.runtime.join("probe");
         let proven = self.run_probe(&session, &bait);
         let _ = fs::remove_file(bait);

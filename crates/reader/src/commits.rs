@@ -1,6 +1,6 @@
 //! Reads a repository's references, and asks git what its commits hold.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -134,21 +134,50 @@ fn object_name(commit: &str, path: &Path) -> Vec<u8> {
 
 /// For each path from `top`, the hash that it has in each commit.
 pub(crate) fn hashes(top: &Path, commits: &[String], paths: &[&Path]) -> Vec<Vec<Option<String>>> {
-    let input: Vec<_> =
-        paths.iter().flat_map(|path| commits.iter().flat_map(|commit| object_name(commit, path))).collect();
-    let output = if input.is_empty() {
-        Vec::new()
-    } else {
-        git(top, &["cat-file", "--buffer", "--batch-check=%(objectname)"], &input)
-    };
-    let output = String::from_utf8_lossy(&output);
-    let mut lines = output.lines();
-    paths.iter().map(|_| commits.iter().map(|_| lines.next().and_then(as_commit)).collect()).collect()
+    // git walks from the root for each name that it is given, so it is asked for whole folders.
+    let mut folders = BTreeMap::<&Path, HashMap<&[u8], usize>>::new();
+    for (index, path) in paths.iter().enumerate() {
+        if let Some((folder, name)) = path.parent().zip(path.file_name()) {
+            folders.entry(folder).or_default().insert(name.as_bytes(), index);
+        }
+    }
+    let wanted: Vec<_> = folders
+        .keys()
+        .flat_map(|&folder| commits.iter().map(move |commit| (commit.as_str(), folder)))
+        .collect();
+    let (trees, mut found) = (objects(top, "tree", &wanted), vec![vec![None; commits.len()]; paths.len()]);
+    for (((commit, folder), tree), place) in wanted.iter().zip(&trees).zip((0..commits.len()).cycle()) {
+        let names = &folders[folder];
+        for (name, id) in entries(tree, commit.len() / 2) {
+            if let Some(&index) = names.get(name) {
+                found[index][place] = Some(id.iter().map(|byte| format!("{byte:02x}")).collect());
+            }
+        }
+    }
+    found
+}
+
+/// The names and ids in a tree object, which holds `MODE NAME\0ID` for each.
+fn entries(mut tree: &[u8], id_bytes: usize) -> impl Iterator<Item = (&[u8], &[u8])> {
+    std::iter::from_fn(move || {
+        let (head, rest) = tree.split_at(tree.iter().position(|&byte| byte == 0)?);
+        let (id, rest) = rest[1..].split_at_checked(id_bytes)?;
+        tree = rest;
+        Some((head.splitn(2, |&byte| byte == b' ').nth(1)?, id))
+    })
 }
 
 /// What each file held in a commit. Empty if it was not there.
 pub fn contents(top: &Path, files: &[(&str, &Path)]) -> Vec<Vec<u8>> {
-    let input: Vec<_> = files.iter().flat_map(|(commit, path)| object_name(commit, path)).collect();
+    objects(top, "blob", files)
+}
+
+/// Empty where a commit has no object of that kind at the path.
+fn objects(top: &Path, wanted_kind: &str, places: &[(&str, &Path)]) -> Vec<Vec<u8>> {
+    if places.is_empty() {
+        return Vec::new();
+    }
+    let input: Vec<_> = places.iter().flat_map(|(commit, path)| object_name(commit, path)).collect();
     let output = git(top, &["cat-file", "--buffer", "--batch=found %(objecttype) %(objectsize)"], &input);
     let mut rest = &output[..];
     let mut next = || {
@@ -157,9 +186,9 @@ pub fn contents(top: &Path, files: &[(&str, &Path)]) -> Vec<Vec<u8>> {
         let (kind, size) = str::from_utf8(head).ok()?.strip_prefix("found ")?.trim_end().split_once(' ')?;
         let (content, after) = body.split_at_checked(size.parse().ok()?)?;
         rest = after.get(1..)?;
-        (kind == "blob").then(|| content.to_vec())
+        (kind == wanted_kind).then(|| content.to_vec())
     };
-    files.iter().map(|_| next().unwrap_or_default()).collect()
+    places.iter().map(|_| next().unwrap_or_default()).collect()
 }
 
 pub(crate) fn folders(top: &Path, commit: &str) -> Vec<PathBuf> {

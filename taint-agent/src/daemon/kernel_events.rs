@@ -9,7 +9,7 @@ use taint_credentials::opener;
 use taint_gateway::Caller;
 use taint_kernel::ebpf::events::{self, What};
 use taint_kernel::fanotify::OpenQuery;
-use taint_kernel::kernel::Kernel;
+use taint_kernel::kernel::{Kernel, PROBE_SESSION};
 use taint_rules::{Access, Role};
 use taint_session::Opening;
 use taint_system::descriptors;
@@ -40,6 +40,9 @@ pub fn load(registry: &Arc<Registry>, paths: &Paths, relay: &taint_gateway::Sock
 }
 
 fn judge_open(registry: &Registry, query: &OpenQuery) -> Result<Access> {
+    if query.session == PROBE_SESSION {
+        return Ok(Access::Refuse);
+    }
     let running = registry.running(&query.session).context("the session is unknown")?;
     let in_kernel = running.kernel_session.as_ref().context("the session has no cgroup")?;
     let Some(credential) = running.credential(query.file, query.suspect.as_deref())? else {

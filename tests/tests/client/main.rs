@@ -6,6 +6,7 @@ mod gemini;
 mod installed;
 mod jobs;
 mod main_job;
+mod manual;
 mod model;
 mod push;
 mod questions;

@@ -5,7 +5,6 @@ mod code_hosts;
 mod git;
 mod load;
 mod machines;
-mod manual;
 mod packages;
 mod runtimes;
 mod watching;
