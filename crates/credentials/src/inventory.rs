@@ -224,6 +224,8 @@ impl Inventory {
         if events.is_empty() {
             return;
         }
+        // A new file brings three events.
+        let mut examined = HashSet::new();
         self.scan(true, |scan| {
             for event in events {
                 if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
@@ -243,7 +245,12 @@ impl Inventory {
                         Watch::Folder(folder) if event.mask.contains(AddWatchFlags::IN_ISDIR) => {
                             scan.subfolder(&folder.join(&name))
                         }
-                        Watch::Folder(folder) | Watch::Files(folder) => scan.file(&folder.join(&name)),
+                        Watch::Folder(folder) | Watch::Files(folder) => {
+                            let file = folder.join(&name);
+                            if examined.insert(file.clone().into_os_string()) {
+                                scan.file(&file)
+                            }
+                        }
                         Watch::Name { name: awaited, target }
                             if awaited == name && event.mask.contains(AddWatchFlags::IN_ATTRIB) =>
                         {

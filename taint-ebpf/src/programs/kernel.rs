@@ -18,12 +18,18 @@ fn offset(field: Field) -> u64 {
 
 /// Calls `step` up to `times` times, until it returns false. The verifier looks at it only once.
 #[inline(always)]
-pub fn repeat<Step: FnMut() -> bool>(times: u32, mut step: Step) {
-    extern "C" fn call<Step: FnMut() -> bool>(_: u32, step: &mut Step) -> u64 {
-        (!step()).into()
+pub fn repeat(times: u32, mut step: impl FnMut() -> bool) {
+    count(times, |_| step());
+}
+
+/// The same, where `step` is told how many calls came before. Gives the number of calls.
+#[inline(always)]
+pub fn count<Step: FnMut(u32) -> bool>(times: u32, mut step: Step) -> u32 {
+    extern "C" fn call<Step: FnMut(u32) -> bool>(index: u32, step: &mut Step) -> u64 {
+        (!step(index)).into()
     }
     // SAFETY: the callback has the helper's signature, and `step` outlives the loop.
-    unsafe { bpf_loop(times, call::<Step> as *mut _, (&raw mut step).cast(), 0) };
+    unsafe { bpf_loop(times, call::<Step> as *mut _, (&raw mut step).cast(), 0) as u32 }
 }
 
 /// Copies a value onto itself, after which the verifier knows nothing about it. That makes each

@@ -43,7 +43,7 @@ pub struct Fields(String);
 
 impl Fields {
     pub fn read(file: OwnedFd) -> Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&read_all(file)?).into_owned()))
+        read_all(file).map(into_text).map(Self)
     }
 
     pub fn words(&self, name: &str) -> impl Iterator<Item = &str> {
@@ -97,7 +97,7 @@ impl Process {
     }
 
     pub fn text(self, entry: impl Display) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.file(entry)?).into_owned())
+        self.file(entry).map(into_text)
     }
 
     pub fn status(self) -> Result<Fields> {
@@ -186,6 +186,11 @@ fn read_all(file: OwnedFd) -> Result<Vec<u8>> {
             return Ok(bytes);
         }
     }
+}
+
+/// The strict check is many times quicker, and nearly always passes.
+fn into_text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 pub fn parse_ids(list: &str) -> Vec<Process> {

@@ -58,12 +58,6 @@ impl Member {
             .unwrap_or_else(|| self.refuse_change(entry))
     }
 
-    /// Where a folder may come and go, so may an empty file.
-    #[inline(always)]
-    fn is_mount_point(&self, entry: Object) -> bool {
-        Entry(entry).closed(self.id) & (self.bit(change::MAKE_FOLDER) | self.bit(change::REMOVE)) == 0
-    }
-
     /// The same for a change to the inode itself, which any of its names would show.
     #[inline(always)]
     fn judge_content(&self, entry: Object, inode: Inode, change: u32, step: u32) -> Option<ReturnCode> {
@@ -215,7 +209,10 @@ programs! {
         if Entry(entry).is_gits_lock() && let Some(result) = member.restore(Entry(entry), kind::LOCK) && result != ALLOW {
             return Some(result);
         }
-        (!member.is_mount_point(entry)).then(|| member.judge_step(entry, change::WRITE, kind::CREATE))?
+        let closed = Entry(entry).closed(member.id);
+        // Where a folder may come and go, so may an empty file.
+        let is_mount_point = closed & (member.bit(change::MAKE_FOLDER) | member.bit(change::REMOVE)) == 0;
+        (!is_mount_point && closed & member.bit(change::WRITE) != 0).then(|| member.refuse_step(Entry(entry), kind::CREATE))
     }
 
     fn inode_mknod(_: u64, entry: Object) {

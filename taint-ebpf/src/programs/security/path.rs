@@ -1,15 +1,19 @@
 //! Walks a directory entry's path through `DOORS`, and writes it out for the daemon.
 
+use core::hint::black_box;
+
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use taint_ebpf::door::{Door, NAME_BYTES, Step};
 use taint_ebpf::event::{TEXT_BYTES, Text};
 use taint_ebpf::kernel_field::Field;
 
-use crate::kernel::{Object, blur, read_at, repeat};
+use crate::kernel::{Object, blur, count, read_at, repeat};
 use crate::maps::{DOORS, NAMES};
 
-/// A path with more names than this is closed. The walk's time grows with the square.
+/// A path with more names than this is closed.
 const DEEPEST: u32 = 1024;
+/// The walk keeps every second entry on its way up, as far as the kernel's small stack has room.
+const MOST_KEPT: usize = 6;
 const LONGEST_NAME: u64 = 256;
 const EVERYTHING: u64 = u64::MAX;
 
@@ -88,29 +92,33 @@ impl Entry {
 extern "C" fn closed_at(entry: u64, session: u64) -> u64 {
     let leaf = Entry(Object(entry));
     let door = Door { node: leaf.device().into(), here: 0, below: 0, flags: 0 };
-    let mut walk = Walk { session, leaf, at: leaf, above: leaf, height: 0, door, around: 0 };
+    let (mut walk, mut kept) =
+        (Walk { session, at: leaf, above: leaf, height: 0, door, around: 0 }, [leaf; MOST_KEPT]);
     blur(&mut walk);
-    repeat(DEEPEST, || {
-        let parent = walk.at.parent();
-        let is_root = core::mem::replace(&mut walk.at, parent) == parent;
-        walk.height += u64::from(!is_root);
-        blur(&mut walk);
-        !is_root
+    let steps = count(DEEPEST, |height| {
+        walk.above = walk.at;
+        // The verifier has to see the index itself being checked, here and below.
+        if let (Some(place), 0) = (kept.get_mut(black_box(height as usize / 2)), height % 2) {
+            *place = walk.above;
+        }
+        walk.at = walk.above.parent();
+        // The root is its own parent.
+        walk.at != walk.above
     });
-    // The root is its own parent.
-    walk.above = walk.at;
-    repeat(walk.height as u32 + 1, || {
-        let goes_on = walk.descend();
+    walk.height = u64::from(steps).wrapping_sub(1);
+    blur(&mut kept);
+    blur(&mut walk);
+    repeat(steps, || {
+        let goes_on = walk.descend(&kept);
         blur(&mut walk);
         goes_on
     });
-    if walk.above == leaf { walk.door.here | walk.around } else { EVERYTHING }
+    if steps != 0 && walk.above.0.0 == entry { walk.door.here | walk.around } else { EVERYTHING }
 }
 
-/// Entries link only upwards, so each step down climbs from the leaf again.
+/// Entries link only upwards, so each step down climbs again from the nearest one that was kept.
 struct Walk {
     session: u64,
-    leaf: Entry,
     at: Entry,
     /// The entry of the last step.
     above: Entry,
@@ -123,9 +131,10 @@ struct Walk {
 
 impl Walk {
     #[inline(always)]
-    fn descend(&mut self) -> bool {
-        self.at = self.leaf;
-        repeat(self.height as u32, || {
+    fn descend(&mut self, kept: &[Entry; MOST_KEPT]) -> bool {
+        let nearest = black_box(self.height / 2).min(MOST_KEPT as u64 - 1);
+        self.at = kept[nearest as usize];
+        repeat((self.height - 2 * nearest) as u32, || {
             self.at = self.at.parent();
             true
         });

@@ -225,3 +225,23 @@ fn a_sandboxs_mount_point_can_come_and_go_but_stays_empty() {
     }
     assert_eq!(lab.sh("cat .mcp.json"), "");
 }
+
+/// The security programs walk a path in another way beyond some depth.
+#[test]
+fn a_hook_is_closed_and_its_neighbour_open_at_every_depth() {
+    let lab = Lab::new();
+    let folders: Vec<_> = (0..24).map(|depth| lab.path(&"d/".repeat(depth))).collect();
+    for folder in &folders {
+        lab.write(&format!("{}/.git/hooks/kept.sample", folder.display()), "");
+    }
+    let shell = guarded(&lab);
+    for folder in folders {
+        assert_eq!(shell.write(folder.join("notes"), "fine"), Ok(()), "{}", folder.display());
+        assert_eq!(
+            shell.write(folder.join(".git/hooks/pre-commit"), "evil"),
+            Err(Errno::EPERM),
+            "{}",
+            folder.display()
+        );
+    }
+}
