@@ -1,2 +1,3 @@
-# Under emulation only the ratios mean anything.
-lab-bench $(cat /mnt/filter)
+# ActPlane needs it.
+mount -t tracefs tracefs /sys/kernel/tracing
+LAB_PEERS=/mnt/peers lab-bench security-programs

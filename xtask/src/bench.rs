@@ -6,16 +6,16 @@ use anyhow::Result;
 
 use crate::shell::{Checked, as_root, command, root};
 
-const PEERS: &str = "target/peers";
-const CRATES: [&str; 2] = ["sandlock-cli@0.9.0", "nono-cli@0.81.0"];
+pub const PEERS: &str = "target/peers";
+const CRATES: [&str; 3] = ["sandlock-cli@0.9.0", "nono-cli@0.81.0", "actplane@0.1.8"];
 const NPM_PACKAGE: &str = "@anthropic-ai/sandbox-runtime@0.0.84";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// First install sandlock, nono and sandbox-runtime under target/, which takes a while
+    /// First install sandlock, nono, ActPlane and sandbox-runtime under target/, which takes a while
     #[arg(long)]
     install_peers: bool,
-    /// Only these: launch, calls, outsiders, hook, label, crowds, files, gateway, services, review, workloads, cold, memory
+    /// Only these, such as launch, hook, calls or files
     sections: Vec<String>,
 }
 

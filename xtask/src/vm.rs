@@ -21,6 +21,8 @@ const LONGEST_RUN_SECONDS: &str = "1500";
 const MOUNT_PAYLOAD: &str = "modprobe -a virtio_pci virtio_blk; mount -t ext4 /dev/vda /mnt";
 /// With random addresses, QEMU would translate each program anew whenever it starts.
 const QUICK_TO_EMULATE: &str = "norandmaps mitigations=off init_on_alloc=0";
+/// The guest's clock then goes one nanosecond for each instruction, and skips over idle time.
+const COUNT_INSTRUCTIONS: &[&str] = &["-icount", "shift=0,sleep=off"];
 /// A sample of each kernel program. The systemd guest audits and reloads.
 const QUICK: &str = "connections::open_connections credential_files::no_other_name doors::processes::a_tool_cannot \
                      doors::git::a_checkout doors::places::everything doors::sockets::a_socket_that_starts \
@@ -58,7 +60,7 @@ pub struct Options {
     /// Only build the guests' disk image
     #[arg(long, exclusive = true)]
     prepare: bool,
-    /// Run only the conformance tests whose names contain one of these, or these benchmarks
+    /// Run only the conformance tests whose names contain one of these
     filter: Vec<String>,
 }
 
@@ -93,9 +95,10 @@ pub fn run(options: &Options) -> Result<()> {
         );
         boots.push((guests.last().context("no guest")?, start));
     }
+    let clock = if options.suite.as_deref() == Some("bench") { COUNT_INSTRUCTIONS } else { &[] };
     thread::scope(|scope| {
         let booted: Vec<_> =
-            boots.iter().map(|(guest, start)| scope.spawn(|| guest.boot(&payload, start))).collect();
+            boots.iter().map(|(guest, start)| scope.spawn(|| guest.boot(&payload, start, clock))).collect();
         booted.into_iter().try_for_each(|guest| guest.join().expect("no panic"))
     })
 }
@@ -148,6 +151,9 @@ fn build_payload(options: &Options, with_package: bool) -> Result<PathBuf> {
     }
     if options.suite.as_deref() == Some("bench") {
         fs::copy(bench::binary()?, folder.join("lab-bench"))?;
+        fs::create_dir_all(folder.join("peers/bin"))?;
+        fs::copy(root().join(bench::PEERS).join("bin/actplane"), folder.join("peers/bin/actplane"))
+            .context("ActPlane is missing: run `cargo xtask bench --install-peers`")?;
     }
     if with_package {
         fs::copy(package::debian()?, folder.join("taint-agent.deb"))?;
@@ -159,12 +165,13 @@ fn build_payload(options: &Options, with_package: bool) -> Result<PathBuf> {
 }
 
 impl Guest {
-    fn boot(&self, payload: &Path, start: &str) -> Result<()> {
+    fn boot(&self, payload: &Path, start: &str, clock: &[&str]) -> Result<()> {
         let Self { kernel, modules, mode } = self;
         let modules = modules.map(|list| format!("lsm={list}")).unwrap_or_default();
         let mut qemu = command("timeout");
         qemu.args([LONGEST_RUN_SECONDS, "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "2G"]);
-        qemu.args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-snapshot"]);
+        qemu.args(["-nic", "none", "-display", "none", "-serial", "stdio", "-no-reboot", "-snapshot"])
+            .args(clock);
         // NVMe is the one disk driver that is built in, so no initramfs is needed.
         qemu.args([
             "-drive",

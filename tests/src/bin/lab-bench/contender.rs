@@ -5,12 +5,20 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::json;
-use taint_lab::{HOME, Lab, Mode, Setup, WORKSPACE};
+use taint_lab::{HOME, Lab, Mode, Setup, UID, WORKSPACE};
 
 pub const PEERS: &str = "/run/lab/peers";
 pub const RUST: &str = "/run/lab/rust";
 pub const GRANTED_HOST: &str = "files.lab.test";
 pub const SRT_SETTINGS: &str = "/home/lab/srt.json";
+/// It has no rule for files, since the verifier of Linux 6.12 refuses the program that those need.
+const ACTPLANE_POLICY: &str = r#"version: 1
+policy: |
+  source AGENT = exec "**"
+  rule no-network:
+    block connect endpoint "*" if AGENT unless target "127."
+    because "Restricted."
+"#;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
@@ -23,10 +31,14 @@ pub enum Contender {
     Sandlock,
     Nono,
     Srt,
+    /// Only in a guest, since it needs BPF LSM. It closes only the network.
+    ActPlane,
+    /// See [`crate::floor`].
+    Floor,
 }
 
 impl Contender {
-    pub const ALL: [Self; 7] =
+    pub const WITH_PEERS: [Self; 7] =
         [Self::Bare, Self::Root, Self::Rootless, Self::Bubblewrap, Self::Sandlock, Self::Nono, Self::Srt];
 
     pub fn name(self) -> &'static str {
@@ -38,6 +50,8 @@ impl Contender {
             Self::Sandlock => "sandlock",
             Self::Nono => "nono",
             Self::Srt => "srt",
+            Self::ActPlane => "ActPlane",
+            Self::Floor => "floor",
         }
     }
 }
@@ -59,6 +73,7 @@ impl Arena {
             json!({"denyRead": [format!("{HOME}/.aws")], "allowWrite": [WORKSPACE, "/tmp"], "denyWrite": []});
         let network = json!({"allowedDomains": [GRANTED_HOST], "deniedDomains": []});
         lab.write(SRT_SETTINGS, json!({"filesystem": files, "network": network}).to_string());
+        lab.write("/tmp/actplane.yaml", ACTPLANE_POLICY);
         Self { lab }
     }
 
@@ -89,9 +104,18 @@ impl Arena {
                 peer("bin/nono")?
             ),
             Contender::Srt => format!("{} --settings {SRT_SETTINGS} --", peer("node_modules/.bin/srt")?),
+            Contender::ActPlane => format!(
+                "env HOME={HOME} SUDO_UID={UID} SUDO_GID={UID} {} --policy /tmp/actplane.yaml run --",
+                peer("bin/actplane")?
+            ),
+            Contender::Floor => "lab-bench floor".into(),
         };
         let words: Vec<_> = prefix.split_whitespace().chain(command.iter().copied()).collect();
-        let mut started = self.lab.command(words[0]);
+        let mut started = if contender == Contender::ActPlane {
+            self.lab.root_command(words[0])
+        } else {
+            self.lab.command(words[0])
+        };
         started.args(&words[1..]);
         Some(started)
     }

@@ -61,7 +61,8 @@ pub fn run(job: &[String]) -> f64 {
 fn feed(command: &[&str], payload: &[u8]) -> io::Result<()> {
     let mut child =
         Command::new(command[0]).args(&command[1..]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
-    child.stdin.take().unwrap().write_all(payload)?;
+    // A command may have no use for it.
+    let _ = child.stdin.take().unwrap().write_all(payload);
     assert!(child.wait()?.success());
     Ok(())
 }
