@@ -129,6 +129,12 @@ impl ResolvedDoors {
         lists.into_iter().flatten().chain([repository]).filter(|path| path.is_absolute())
     }
 
+    /// See [`Doors::around`]. It judges by name alone.
+    pub fn around(&self, path: &Path) -> Self {
+        let (granted, control) = (self.granted.clone(), self.control.clone());
+        Self { doors: self.doors.around(path), granted, control, hard_links: HashMap::new() }
+    }
+
     pub fn is_control_socket(&self, path: &Path) -> bool {
         self.control.iter().any(|name| name == path)
     }

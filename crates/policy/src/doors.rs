@@ -216,6 +216,32 @@ impl Doors {
         self.agent_state.extend(TABLE.agent_state.iter().flat_map(elsewhere));
     }
 
+    /// Only the doors above, at and below `path`. They judge it and all below it as the whole table does, and sooner.
+    pub fn around(&self, path: &Path) -> Self {
+        let near = |doors: &[PathBuf]| {
+            doors.iter().filter(|door| within(path, door) || within(door, path)).cloned().collect()
+        };
+        Self {
+            sealed: near(&self.sealed),
+            protected: near(&self.protected),
+            agent_state: near(&self.agent_state),
+            server_files: near(&self.server_files),
+            system: near(&self.system),
+            writable: near(&self.writable),
+            agent_folders: near(&self.agent_folders),
+            homes: near(&self.homes),
+            granted: near(&self.granted),
+            mount_points: near(&self.mount_points),
+            publish: near(&self.publish),
+            launchers: near(&self.launchers),
+            repository: self.repository.clone(),
+            fresh_prefixes: self.fresh_prefixes.clone(),
+            upkeep_prefixes: self.upkeep_prefixes.clone(),
+            launcher_prefixes: self.launcher_prefixes.clone(),
+            key_agent_prefixes: self.key_agent_prefixes.clone(),
+        }
+    }
+
     /// Judges a change to `path`, which must be absolute and free of links and `..`.
     pub fn judge(&self, state: State, role: Role, path: &Path, change: Change) -> DoorVerdict {
         let is_for_mount = matches!(change, Change::MakeFolder | Change::Remove)

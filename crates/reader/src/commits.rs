@@ -15,6 +15,8 @@ use taint_wire::work::Baseline;
 use crate::git::{git_folders, git_settings};
 
 const LARGEST_FILE: u64 = 64 << 20;
+/// Their folders are in memory together, and a folder can take megabytes.
+const COMMITS_AT_ONCE: usize = 8;
 
 pub(crate) struct Reference {
     /// Such as `refs/heads/main`.
@@ -141,16 +143,16 @@ pub(crate) fn hashes(top: &Path, commits: &[String], paths: &[&Path]) -> Vec<Vec
             folders.entry(folder).or_default().insert(name.as_bytes(), index);
         }
     }
-    let wanted: Vec<_> = folders
-        .keys()
-        .flat_map(|&folder| commits.iter().map(move |commit| (commit.as_str(), folder)))
-        .collect();
-    let (trees, mut found) = (objects(top, "tree", &wanted), vec![vec![None; commits.len()]; paths.len()]);
-    for (((commit, folder), tree), place) in wanted.iter().zip(&trees).zip((0..commits.len()).cycle()) {
-        let names = &folders[folder];
-        for (name, id) in entries(tree, commit.len() / 2) {
-            if let Some(&index) = names.get(name) {
-                found[index][place] = Some(id.iter().map(|byte| format!("{byte:02x}")).collect());
+    let (mut found, numbered) =
+        (vec![vec![None; commits.len()]; paths.len()], Vec::from_iter(commits.iter().enumerate()));
+    for some in numbered.chunks(COMMITS_AT_ONCE) {
+        let pairs = || folders.iter().flat_map(|folder| some.iter().map(move |commit| (folder, commit)));
+        let wanted: Vec<_> = pairs().map(|((&folder, _), (_, commit))| (commit.as_str(), folder)).collect();
+        for (((_, names), &(place, commit)), tree) in pairs().zip(objects(top, "tree", &wanted)) {
+            for (name, id) in entries(&tree, commit.len() / 2) {
+                if let Some(&index) = names.get(name) {
+                    found[index][place] = Some(id.iter().map(|byte| format!("{byte:02x}")).collect());
+                }
             }
         }
     }
@@ -220,4 +222,34 @@ pub(crate) fn changes(top: &Path, tips: &[String], known: &[String]) -> Vec<(Pat
         Some((top.join(OsStr::from_bytes(name)), as_commit(str::from_utf8(facts).ok()?.split(' ').nth(3)?)?))
     };
     fields.as_chunks().0.iter().filter_map(change).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_file_has_the_hash_that_git_gives_it_in_each_commit() {
+        let top = tempfile::tempdir().unwrap();
+        let run = |arguments: &[&str]| String::from_utf8(git(top.path(), arguments, b"")).unwrap();
+        let names = ["top", "a b/two words", "a b/c/line\nbreak", "never/there"];
+        run(&["init"]);
+        std::fs::create_dir_all(top.path().join("a b/c")).unwrap();
+        let commit = |index: usize| {
+            std::fs::write(top.path().join(names[index % 3]), index.to_string()).unwrap();
+            run(&["add", "."]);
+            run(&["-c", "user.name=Lab", "-c", "user.email=lab@lab.test", "commit", "-m", "More"]);
+            as_commit(&run(&["rev-parse", "HEAD"])).unwrap()
+        };
+        let commits: Vec<_> = (0..=COMMITS_AT_ONCE).map(commit).collect();
+        let by_git = |name| {
+            commits
+                .iter()
+                .map(|commit| as_commit(&run(&["rev-parse", "--verify", &format!("{commit}:{name}")])))
+                .collect::<Vec<_>>()
+        };
+        let found = hashes(top.path(), &commits, &names.map(Path::new));
+        assert_eq!(found, names.map(by_git));
+        assert_eq!(found.iter().flatten().flatten().count(), 3 * commits.len() - 3);
+    }
 }

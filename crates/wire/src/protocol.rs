@@ -37,7 +37,11 @@ pub struct Versioned<T> {
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Request {
     /// Answered with a [`Description`].
-    Describe,
+    Describe {
+        /// Has the daemon get ready for a [`Self::Start`].
+        #[serde(default)]
+        will_start: bool,
+    },
     /// Answered with [`Started`].
     Start(Box<Start>),
     /// Answered with an [`event::Answer`].

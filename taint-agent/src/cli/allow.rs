@@ -46,7 +46,7 @@ pub struct Options {
 
 pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     let mut client = Client::connect_or_start(socket)?;
-    let inside = client.call::<Description>(&Request::Describe)?.inside;
+    let inside = client.call::<Description>(&Request::Describe { will_start: false })?.inside;
     ensure!(inside.is_none(), "only a person outside every session can do that: use another terminal");
     let mut session = options.choice.session;
     let mut destinations = options.destinations.into_iter().map(absolute).collect::<Result<Vec<_>>>()?;

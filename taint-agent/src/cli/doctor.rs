@@ -92,7 +92,7 @@ fn check_installation(socket: Option<&Path>) -> Result<Vec<String>> {
         !is_installed || health.is_hook_installed,
         "Claude Code's managed hook is missing or changed, so a plain `claude` is not covered: run `sudo taint-agent install`"
     );
-    let daemon: Description = client.call(&Request::Describe)?;
+    let daemon: Description = client.call(&Request::Describe { will_start: false })?;
     daemon
         .problem
         .filter(|_| is_installed)
@@ -139,7 +139,7 @@ fn examine(socket: Option<&Path>, mut notes: Vec<String>) -> Result<Findings> {
         "local work was refused"
     );
 
-    let daemon: Description = scratch.client.call(&Request::Describe)?;
+    let daemon: Description = scratch.client.call(&Request::Describe { will_start: false })?;
 
     if daemon.on_demand {
         notes.push("no service is running, so only commands under `taint-agent run` are covered: see `taint-agent install`".into());

@@ -96,8 +96,11 @@ pub fn install(options: &Options) -> Result<ExitCode> {
     let is_live = !options.dry_run && options.root.is_none();
     // The hooks come last, since they block every tool call unless a daemon can hold their agent.
     if is_live
-        && let Some(problem) =
-            Client::call_patiently::<Description>(Some(SYSTEM_SOCKET.as_ref()), &Request::Describe)?.problem
+        && let Some(problem) = Client::call_patiently::<Description>(
+            Some(SYSTEM_SOCKET.as_ref()),
+            &Request::Describe { will_start: false },
+        )?
+        .problem
     {
         hooks.iter().for_each(|(path, _)| _ = fs::remove_file(path));
         eprintln!(

@@ -216,7 +216,7 @@ fn tell_of_unreviewed(socket: &Path, report: &Report) {
 fn reach_daemon(socket: Option<&Path>) -> Result<(Client, Description)> {
     let attempt = || {
         let mut client = Client::connect_or_start(socket)?;
-        client.call(&Request::Describe).map(|description| (client, description))
+        client.call(&Request::Describe { will_start: true }).map(|description| (client, description))
     };
     // A daemon on demand may have been just exiting.
     attempt().or_else(|error| if error.is::<Refused>() { Err(error) } else { attempt() })

@@ -33,9 +33,8 @@ impl Daemon {
         let report =
             |running: Arc<Running>| running.catch_up(&self.registry).map(|()| running.session.report());
         Ok(match request {
-            Request::Describe => {
-                // `run` asks this just before it starts a session.
-                if let Place::Outside = place {
+            Request::Describe { will_start } => {
+                if will_start && matches!(place, Place::Outside) {
                     self.prepare_for_start();
                 }
                 to_value(self.describe(&place))

@@ -50,15 +50,10 @@ const LOOKUP_PERIOD: Duration = Duration::from_secs(20);
 
 impl Daemon {
     /// Gets the slow steps of a start under way, while `run` is still forking.
-    pub(super) fn prepare_for_start(self: &Arc<Self>) {
-        let (runtime, daemon) = (&self.registry.runtime, self.clone());
-        runtime.spawn_blocking(taint_reader::keep_spare);
+    pub(super) fn prepare_for_start(&self) {
+        self.registry.runtime.spawn_blocking(taint_reader::keep_spare);
         if let Ok(kernel) = self.kernel.clone() {
-            runtime.spawn_blocking(move || {
-                let _planes_stay = daemon.starting.read();
-                daemon.has_started.store(true, Ordering::Relaxed);
-                kernel.parent.prepare_for_move().and(kernel.attach())
-            });
+            self.registry.runtime.spawn_blocking(move || kernel.parent.prepare_for_move());
         }
     }
 

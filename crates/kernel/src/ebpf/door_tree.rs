@@ -3,7 +3,7 @@
 //! Nothing is decided here. Each node holds what the policy says of that path, and of an unnamed
 //! one below it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -44,14 +44,15 @@ pub fn compile(session: u64, doors: &ResolvedDoors, mounts: &[Mount]) -> Vec<(St
     let closed_mounts = mounts
         .iter()
         .map(|mount| mount.point.clone())
-        .filter(|point| closed(doors, &point.join(ANY_NAME)) != 0);
+        .filter(|point| closed(&doors.around(point), &point.join(ANY_NAME)) != 0);
     let mut paths: Vec<PathBuf> = doors.landmarks().cloned().chain(own_parts).chain(closed_mounts).collect();
     // Where one file has several names, the shortest is the one that the policy means.
     paths.sort_by_key(|path| path.as_os_str().len());
 
     // For each place in a filesystem, the path by which the policy knows it.
     let mut places = BTreeMap::<(u64, PathBuf), Option<&Path>>::new();
-    for path in paths.iter().flat_map(|path| path.ancestors()) {
+    let mut seen = HashSet::new();
+    for path in paths.iter().flat_map(|path| path.ancestors()).filter(|path| seen.insert(path.as_os_str())) {
         let Some((mount, inside)) =
             Mount::holding(mounts, path).and_then(|mount| Some((mount, mount.in_filesystem(path)?)))
         else {
@@ -91,7 +92,7 @@ pub fn compile(session: u64, doors: &ResolvedDoors, mounts: &[Mount]) -> Vec<(St
             flags |= if node == from { Door::HAS_ANY_NAME } else { 0 };
         }
         let (here, below) = path.map_or((inherited, inherited), |path| {
-            let doors = if *root == Step::ANYWHERE { &of_repositories } else { doors };
+            let doors = &if *root == Step::ANYWHERE { &of_repositories } else { doors }.around(path);
             (closed(doors, path), closed(doors, &path.join(ANY_NAME)))
         });
         tree.insert((*root, inside), (Step::new(session, from, name), Door { node, here, below, flags }));

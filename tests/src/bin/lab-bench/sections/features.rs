@@ -120,7 +120,6 @@ pub fn suggest(arena: &Arena) {
     heading("A fleet's logs", ["`jq`, reading them", "`policy suggest`"]);
     let (lab, shell) = (&arena.lab, arena.lab.session(&["--audit-only", "--label", "secret"]));
     (0..16).for_each(|port| _ = shell.connect((WEB, 4000 + port)));
-    shell.end();
     let records = lab.log();
     for count in [10_000, 100_000] {
         let of_machine = |machine| {

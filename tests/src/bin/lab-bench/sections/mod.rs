@@ -11,7 +11,10 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use rustix::thread::CapabilitySet;
 use serde_json::{Value, json};
+use taint_lab::UID;
+use taint_system::rights::BorrowedRights;
 
 use crate::contender::Arena;
 use crate::contender::Contender::{self, Bare, Root, Rootless};
@@ -51,11 +54,12 @@ impl Arena {
     }
 }
 
-/// A connection to a daemon's control socket.
+/// The lab's user's connection to a daemon's control socket.
 struct Control(BufReader<UnixStream>);
 
 impl Control {
     fn to(socket: &str) -> Self {
+        let _rights = BorrowedRights::new(UID, UID, &[], CapabilitySet::empty()).unwrap();
         Self(BufReader::new(UnixStream::connect(socket).unwrap()))
     }
 
