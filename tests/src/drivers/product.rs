@@ -1,5 +1,6 @@
 //! taint-agent, as its user sees it.
 
+use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
@@ -9,7 +10,7 @@ use nix::sys::socket::sockopt::PeerCredentials;
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use crate::{Finish, Lab, Outcome, Probe, UID, wait_for, wait_until};
+use crate::{Finish, Lab, Outcome, PATIENCE, Probe, UID, wait_for, wait_until};
 
 const SOCKET: &str = "/run/taint-agent/control.sock";
 
@@ -72,6 +73,11 @@ impl Lab {
                 // Its threads may all have exited before it can be waited for.
                 drop(self.daemon.take());
                 self.start_daemon();
+                // It listens before it has loaded its programs, which under emulation outlasts a hook's patience.
+                let mut daemon = UnixStream::connect(SOCKET).unwrap();
+                daemon.set_read_timeout(Some(PATIENCE)).unwrap();
+                daemon.write_all(b"{\"v\":1,\"op\":\"describe\"}\n").unwrap();
+                daemon.read_exact(&mut [0]).expect("an answer from the daemon");
             }
             Mode::Sudo | Mode::Rootless => drop(self.run(&[], &["true"]).finish().success()),
         }
