@@ -30,11 +30,9 @@ fn blocks() -> Vec<String> {
 
 /// The files and programs that the examples speak of.
 fn furnish(lab: &Lab) {
-    let program = |name: &str, script: &str| {
-        let path = lab.write(&format!("{BIN}/{name}"), format!("#!/bin/sh\n{script}\n"));
-        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
-    };
-    program("npx", r#"[ "$1" = -y ] && exec lab-probe mail; exec "$@""#);
+    let npx =
+        lab.write(&format!("{BIN}/npx"), "#!/bin/sh\n[ \"$1\" = -y ] && exec lab-probe mail; exec \"$@\"\n");
+    fs::set_permissions(npx, fs::Permissions::from_mode(0o755)).unwrap();
     fs::rename(&lab.sdk_program(true)[1], "/tmp/triage.py").unwrap();
     lab.symlink("/tmp/triage.py", "triage.py");
     lab.write("notes.md", "");

@@ -9,6 +9,7 @@ pub mod work;
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::thread::CapabilitySet;
@@ -33,14 +34,9 @@ impl Arena {
         reported(self.command(contender, flags, &[&["lab-bench", "worker"], job].concat())?)
     }
 
-    /// A script's time, without that of starting its session.
-    fn script(&self, contender: Contender, script: &str) -> Sample {
-        // With `untrusted`, each round would leave files to review.
-        reported(self.command_with(
-            contender,
-            &["--label", "secret"],
-            &["lab-bench", "worker", "time", "sh", "-ec", script],
-        )?)
+    /// Restricted by `secret`, since with `untrusted` each round would leave files to review.
+    fn writer(&self, contender: Contender, command: &[&str]) -> Option<Command> {
+        self.command_with(contender, &["--label", "secret"], command)
     }
 
     /// `count` small files, a hundred to a folder.

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use taint_lab::{Reply, WEB};
 
+use super::calls::CALLS;
 use super::head;
 use crate::contender::Arena;
 use crate::contender::Contender::{self, ActPlane, Bare, Bubblewrap, Root};
@@ -14,14 +15,6 @@ use crate::table::row;
 const CONTENDERS: [Contender; 4] = [Bare, Root, ActPlane, Bubblewrap];
 /// By then an idle daemon has dropped its programs and its watches, which would count against the next contender.
 const UNTIL_UNWATCHED: Duration = Duration::from_secs(12);
-const CALLS: [(&str, &str); 6] = [
-    ("open and close", "open"),
-    ("create and remove", "create"),
-    ("write and read", "read-write"),
-    ("connect and accept", "connect"),
-    ("64 KiB over loopback", "stream"),
-    ("spawn", "spawn"),
-];
 const WORK: [(&str, &str); 4] = [
     ("unpack 2,000 files", "tar -xf /tmp/src.tar -C out"),
     ("`grep -r`, 2,000 files", "grep -rc value9 src"),
@@ -48,8 +41,7 @@ pub fn all(arena: &Arena) {
     let counts = CONTENDERS.map(|contender| {
         sleep(UNTIL_UNWATCHED);
         let began = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
-        let output =
-            arena.command_with(contender, &["--label", "secret"], &["sh", "-ec", &script])?.output().unwrap();
+        let output = arena.writer(contender, &["sh", "-ec", &script])?.output().unwrap();
         assert!(output.status.success(), "{output:?}");
         let text = String::from_utf8(output.stdout).unwrap();
         assert_eq!(text.contains("reached"), contender == Bare, "{text}");

@@ -55,7 +55,7 @@ pub fn files(arena: &Arena) {
     ] {
         row(title, &CONTENDERS, 5, |contender| {
             lab.sh("rm -rf out; mkdir out");
-            arena.script(contender, script)
+            reported(arena.writer(contender, &["lab-bench", "worker", "time", "sh", "-ec", script])?)
         });
     }
 }
@@ -71,8 +71,6 @@ pub fn database(arena: &Arena) {
     ] {
         let script =
             format!("{{ {start}; }} >&2; lab-bench worker time pgbench {flags}; pg_ctl -D /tmp/db stop >&2");
-        row(title, &OURS, 5, |contender| {
-            reported(arena.command_with(contender, &["--label", "secret"], &["sh", "-ec", &script])?)
-        });
+        row(title, &OURS, 5, |contender| reported(arena.writer(contender, &["sh", "-ec", &script])?));
     }
 }
