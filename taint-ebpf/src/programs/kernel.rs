@@ -59,11 +59,27 @@ pub fn current_task() -> Object {
     Object(unsafe { aya_ebpf::helpers::generated::bpf_get_current_task() })
 }
 
-/// The address of a kernel structure.
+/// The address of a kernel structure. With `TYPED`, see [`Typed`].
 #[derive(Clone, Copy, PartialEq)]
-pub struct Object(pub u64);
+pub struct Object<const TYPED: bool = false>(pub u64);
+
+/// One whose type the verifier knows: a program's argument, or what one leads to. It is read without a helper
+/// call, at a tenth of the cost.
+pub type Typed = Object<true>;
 
 impl Object {
+    #[inline(always)]
+    pub fn at(address: u64) -> Self {
+        Self(address)
+    }
+}
+
+impl<const TYPED: bool> Object<TYPED> {
+    #[inline(always)]
+    pub fn untyped(self) -> Object {
+        Object(self.0)
+    }
+
     /// A structure that is embedded in this one.
     #[inline(always)]
     pub fn member(self, field: Field) -> Self {
@@ -72,26 +88,20 @@ impl Object {
 
     /// The structure in which this one is embedded as `field`.
     #[inline(always)]
-    pub fn container(self, field: Field) -> Self {
-        Self(self.0.wrapping_sub(offset(field)))
+    pub fn container(self, field: Field) -> Object {
+        Object(self.0.wrapping_sub(offset(field)))
     }
 
     pub fn is_null(self) -> bool {
         self.0 == 0
     }
 
-    /// As [`Self::read`] without a helper call, for hooks that every process on the machine pays for.
-    /// The verifier allows it only on a program's arguments and on what was loaded from them.
-    #[inline(always)]
-    pub fn load<T: Pod>(self, field: Field) -> T {
-        // SAFETY: the verifier checks the access against BTF, and a fault reads as zero.
-        unsafe { ptr::read_volatile(self.member(field).0 as *const T) }
-    }
-
     /// Zero where the address is bad.
     #[inline(always)]
     pub fn read<T: Pod>(self, field: Field) -> T {
-        read_at(self.member(field).0)
+        let address = self.member(field).0;
+        // SAFETY: the verifier checks the access against BTF, and a fault reads as zero.
+        if TYPED { unsafe { ptr::read_volatile(address as *const T) } } else { read_at(address) }
     }
 
     /// The structure that a member points to.

@@ -18,7 +18,7 @@ use crate::maps::{EVENTS, PROCESSES, current_actor, current_pid, process, sessio
 
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
-    let child = Object(context.arg(1));
+    let child = Object::at(context.arg(1));
     let pid: u32 = child.read(Field::TaskPid);
     if pid != child.read(Field::TaskTgid) {
         return 0;
@@ -53,7 +53,7 @@ fn sched_process_exec(context: RawTracePointContext) -> i32 {
         let _ = PROCESSES.remove(pid);
         return 0;
     }
-    if !report_arguments(Object(context.arg(0)).follow(Field::TaskMemory), kind::LAUNCHED, serial) {
+    if !report_arguments(Object::at(context.arg(0)).follow(Field::TaskMemory), kind::LAUNCHED, serial) {
         warn!(&context, "the event ring is full: process {} runs as a tool", pid);
     }
     0
@@ -85,7 +85,7 @@ fn agent_starts(context: RawTracePointContext) -> i32 {
             | [b'0'..=b'9', b'.', ..]
     );
     if may_be_agent
-        && !report_arguments(Object(context.arg(0)).follow(Field::TaskMemory), kind::AGENT_STARTS, 0)
+        && !report_arguments(Object::at(context.arg(0)).follow(Field::TaskMemory), kind::AGENT_STARTS, 0)
     {
         warn!(&context, "the event ring is full: the hooks of process {} go unchecked", current_pid());
     }

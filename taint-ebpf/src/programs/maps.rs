@@ -49,7 +49,7 @@ pub static INODES: HashMap<Subject, u64, 65_536, ON_DEMAND> = HashMap::new();
 #[btf_map]
 pub static ANSWERS: LruHashMap<Subject, Answer, 16_384> = LruHashMap::new();
 
-/// Open files whose path was found to be behind no door, with the session generation of that time.
+/// Open files and folders that were found to be behind no door, with the session generation of that time.
 #[btf_map]
 pub static WRITABLE: LruHashMap<Subject, u32, 4096> = LruHashMap::new();
 

@@ -9,10 +9,10 @@ use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::Session;
 use taint_rules::channels::{Channel, ChannelVerdict, judge_outside_channel};
 
-use super::inode::{BLOCK_DEVICE, FIFO, Inode, REGULAR, kind_in};
+use super::inode::{BLOCK_DEVICE, FIFO, Inode, REGULAR};
 use super::path::Entry;
 use super::{ALLOW, Member, ReturnCode, ask, current_task, is_on_behalf, programs};
-use crate::kernel::Object;
+use crate::kernel::Typed;
 use crate::maps::{self, INODES, WRITABLE};
 
 const OPEN_TO_READ: u32 = 0x1;
@@ -25,9 +25,11 @@ const PIPE_MAGIC: u64 = 0x5049_5045;
 const PROC_MAGIC: u64 = 0x9fa0;
 
 impl Member {
+    /// Whether `change` is among those that are `closed`.
     #[inline(always)]
-    fn bit(&self, change: u32) -> u64 {
-        Door::bit(change, self.role(), self.is_restricted())
+    fn is_kept_from(&self, change: u32, closed: u64) -> bool {
+        // Most places are open to every role, and finding the role takes time.
+        closed != 0 && closed & Door::bit(change, self.role(), self.is_restricted()) != 0
     }
 
     #[inline(never)]
@@ -40,14 +42,14 @@ impl Member {
 
     /// None when it is open.
     #[inline(always)]
-    fn judge(&self, entry: Object, change: u32) -> Option<ReturnCode> {
-        (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_change(Entry(entry)))
+    fn judge(&self, entry: Typed, change: u32) -> Option<ReturnCode> {
+        self.is_kept_from(change, self.closed_at(entry)).then(|| self.refuse_change(Entry::of(entry)))
     }
 
     /// The same for a change that can be a `step` in restoring a protected file.
     #[inline(always)]
-    fn judge_step(&self, entry: Object, change: u32, step: u32) -> Option<ReturnCode> {
-        (Entry(entry).closed(self.id) & self.bit(change) != 0).then(|| self.refuse_step(Entry(entry), step))
+    fn judge_step(&self, entry: Typed, change: u32, step: u32) -> Option<ReturnCode> {
+        self.is_kept_from(change, self.closed_at(entry)).then(|| self.refuse_step(Entry::of(entry), step))
     }
 
     #[inline(always)]
@@ -60,29 +62,49 @@ impl Member {
 
     /// The same for a change to the inode itself, which any of its names would show.
     #[inline(always)]
-    fn judge_content(&self, entry: Object, inode: Inode, change: u32, step: u32) -> Option<ReturnCode> {
+    fn judge_content(
+        &self,
+        entry: Entry,
+        closed: u64,
+        inode: Inode,
+        change: u32,
+        step: u32,
+    ) -> Option<ReturnCode> {
         let is_linked = inode.0.read::<u32>(Field::InodeLinks) > 1 && inode.is(self.id, class::HARD_LINK);
-        (is_linked || Entry(entry).closed(self.id) & self.bit(change) != 0)
-            .then(|| self.refuse_step(Entry(entry), step))
+        (is_linked || self.is_kept_from(change, closed)).then(|| self.refuse_step(entry, step))
     }
 
     #[inline(always)]
-    fn judge_writing(&self, mut entry: Object, inode: Inode, step: u32) -> Option<ReturnCode> {
+    fn judge_attribute(&self, entry: Typed, change: u32, step: u32) -> Option<ReturnCode> {
+        self.judge_content(
+            Entry::of(entry),
+            self.closed_at(entry),
+            Inode(entry.follow(Field::EntryInode)),
+            change,
+            step,
+        )
+    }
+
+    #[inline(always)]
+    fn judge_writing(&self, entry: Typed, inode: Inode, step: u32) -> Option<ReturnCode> {
         // What the daemon was shown must stay as it was.
         if ask::answer(&inode.version(self.id, kind::SETTINGS)).is_some() {
-            return Some(self.refuse_change(Entry(entry)));
+            return Some(self.refuse_change(Entry::of(entry)));
         }
         // Older kernels open an overlay's layer under the overlay's own entry.
-        if entry.follow(Field::EntryInode) != inode.0 {
-            entry = inode.0.follow(Field::InodeAliases).container(Field::EntryAlias);
-        }
-        self.judge_content(entry, inode, change::WRITE, step)
+        let (entry, closed) = if entry.follow(Field::EntryInode) == inode.0 {
+            (Entry::of(entry), self.closed_at(entry))
+        } else {
+            let alias = Entry(inode.0.untyped().follow(Field::InodeAliases).container(Field::EntryAlias));
+            (alias, alias.closed(self.id))
+        };
+        self.judge_content(entry, closed, inode, change::WRITE, step)
     }
 
     /// The file may have been opened before the door closed.
     #[inline(always)]
-    fn judge_open_file(&self, file: Object, inode: Inode) -> Option<ReturnCode> {
-        let stamp = u64::from(inode.0.load::<u32>(Field::InodeGeneration));
+    fn judge_open_file(&self, file: Typed, inode: Inode) -> Option<ReturnCode> {
+        let stamp = u64::from(inode.0.read::<u32>(Field::InodeGeneration));
         let subject = Subject { stamp, ..inode.subject(self.id, self.role() as u32) };
         // SAFETY: a removed element stays valid until the program ends.
         if unsafe { WRITABLE.get(subject) } == Some(&self.session.generation) {
@@ -134,30 +156,30 @@ fn is_for_nested_overlay() -> bool {
 fn note_fifo_opener(inode: Inode) {
     let (subject, opener) = (inode.subject(0, class::FIFO), maps::current_session_id());
     // SAFETY: a removed element stays valid until the program ends.
-    let holder = unsafe { INODES.get(subject) }.copied();
+    let is_anothers = || unsafe { INODES.get(subject) }.is_some_and(|&holder| holder != opener);
     if inode.0.follow(Field::InodePipe).is_null() && maps::session(opener).is_some() {
         let _ = INODES.insert(subject, opener, 0);
-    } else if holder.is_some_and(|holder| holder != opener) {
+    } else if is_anothers() {
         let _ = INODES.remove(subject);
     }
 }
 
 #[inline(always)]
-fn judge_attribute(entry: Object) -> Option<ReturnCode> {
+fn judge_extended_attribute(entry: Typed) -> Option<ReturnCode> {
     // An overlay keeps its own records in its layers' attributes.
     let member = Member::guarded().filter(|_| !is_on_behalf())?;
-    member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change::SET_MODE, kind::SET_MODE)
+    member.judge_attribute(entry, change::SET_MODE, kind::SET_MODE)
 }
 
 programs! {
-    fn file_open(file: Object) {
-        let inode = Inode(Object(file.load(Field::FileInode)));
-        let kind = kind_in(inode.0.load(Field::InodeMode));
+    fn file_open(file: Typed) {
+        let inode = Inode(file.follow(Field::FileInode));
+        let kind = inode.kind();
         if kind == FIFO {
             note_fifo_opener(inode);
         }
         let member = Member::any()?;
-        let (mode, entry) = (file.load::<u32>(Field::FileMode), file.follow(Field::FileEntry));
+        let (mode, entry) = (file.read::<u32>(Field::FileMode), file.follow(Field::FileEntry));
         let writes = mode & OPEN_TO_WRITE != 0;
         if writes && inode.filesystem_magic() == CGROUP2_MAGIC {
             return Some(member.refuse(action::LEAVE_CGROUP));
@@ -175,119 +197,121 @@ programs! {
             None
         } else if writes {
             member.judge_writing(entry, inode, if mode & OPEN_TO_READ == 0 { kind::OPEN } else { NO_STEP })
-        } else if file.load::<u32>(Field::FileFlags) & OPEN_TO_EXECUTE != 0 {
+        } else if file.read::<u32>(Field::FileFlags) & OPEN_TO_EXECUTE != 0 {
             member.judge_executing(inode)
         } else {
             None
         };
         // An empty file may be one that this call has created, which it could not do twice.
-        let may_leak = || kind == REGULAR && mode & OPEN_TO_READ != 0 && Entry(entry).may_be_credential() && inode.0.read::<u64>(Field::InodeSize) != 0;
+        let may_leak = || kind == REGULAR && mode & OPEN_TO_READ != 0 && Entry::of(entry).may_be_credential() && inode.0.read::<u64>(Field::InodeSize) != 0;
         if closed.is_some() || !may_leak() || is_on_behalf() {
             return closed;
         }
-        Some(member.ask(&inode.version(member.id, kind::NAME), |text| Entry(entry).write_to(text)))
+        Some(member.ask(&inode.version(member.id, kind::NAME), |text| Entry::of(entry).write_to(text)))
     }
 
-    fn file_permission(file: Object, access: u32) {
+    fn file_permission(file: Typed, access: u32) {
         const WRITE: u32 = 2;
-        let inode = Inode(Object(file.load(Field::FileInode)));
-        if Object(inode.0.load(Field::InodeFilesystem)).load::<u64>(Field::FilesystemMagic) == PROC_MAGIC
-            && let Some(verdict) = Member::guarded()?.judge_window(Entry(file.follow(Field::FileEntry)), inode)
+        let inode = Inode(file.follow(Field::FileInode));
+        if inode.filesystem_magic() == PROC_MAGIC
+            && let Some(verdict) = Member::guarded()?.judge_window(Entry::of(file.follow(Field::FileEntry)), inode)
         {
             return Some(verdict);
         }
-        match (access & WRITE != 0).then(|| kind_in(inode.0.load(Field::InodeMode)))? {
+        match (access & WRITE != 0).then(|| inode.kind())? {
             FIFO => Member::restricted()?.judge_pipe(inode),
             REGULAR => Member::guarded()?.judge_open_file(file, inode),
             _ => None,
         }
     }
 
-    fn inode_create(_: u64, entry: Object) {
+    fn inode_create(_: u64, entry: Typed) {
         let member = Member::guarded()?;
         // git locks its index before it changes a file, which is the moment to stop one that could not finish.
-        if Entry(entry).is_gits_lock() && let Some(result) = member.restore(Entry(entry), kind::LOCK) && result != ALLOW {
+        if Entry::of(entry).is_gits_lock() && let Some(result) = member.restore(Entry::of(entry), kind::LOCK) && result != ALLOW {
             return Some(result);
         }
-        let closed = Entry(entry).closed(member.id);
+        let closed = member.closed_at(entry);
         // Where a folder may come and go, so may an empty file.
-        let is_mount_point = closed & (member.bit(change::MAKE_FOLDER) | member.bit(change::REMOVE)) == 0;
-        (!is_mount_point && closed & member.bit(change::WRITE) != 0).then(|| member.refuse_step(Entry(entry), kind::CREATE))
+        let is_mount_point = || !member.is_kept_from(change::MAKE_FOLDER, closed) && !member.is_kept_from(change::REMOVE, closed);
+        (member.is_kept_from(change::WRITE, closed) && !is_mount_point()).then(|| member.refuse_step(Entry::of(entry), kind::CREATE))
     }
 
-    fn inode_mknod(_: u64, entry: Object) {
+    fn inode_mknod(_: u64, entry: Typed) {
         Member::guarded()?.judge(entry, change::WRITE)
     }
 
-    fn inode_mkdir(_: u64, entry: Object) {
+    fn inode_mkdir(_: u64, entry: Typed) {
         Member::guarded()?.judge_step(entry, change::MAKE_FOLDER, kind::MAKE_FOLDER)
     }
 
-    fn inode_symlink(_: u64, entry: Object) {
+    fn inode_symlink(_: u64, entry: Typed) {
         Member::guarded()?.judge(entry, change::PLANT)
     }
 
-    fn inode_unlink(_: u64, entry: Object) {
+    fn inode_unlink(_: u64, entry: Typed) {
         Member::guarded()?.judge_step(entry, change::REMOVE, kind::REMOVE)
     }
 
-    fn inode_rmdir(_: u64, entry: Object) {
+    fn inode_rmdir(_: u64, entry: Typed) {
         Member::guarded()?.judge_step(entry, change::REMOVE, kind::REMOVE_FOLDER)
     }
 
-    fn inode_link(old: Object, _: u64, new: Object) {
+    fn inode_link(old: Typed, _: u64, new: Typed) {
         let member = Member::guarded()?;
         let is_regular = Inode(old.follow(Field::EntryInode)).kind() == REGULAR;
         member.judge(old, change::MOVE).or_else(|| member.judge(new, if is_regular { change::WRITE } else { change::PLANT }))
     }
 
-    fn inode_setattr(_: u64, entry: Object, attributes: Object) {
+    fn inode_setattr(_: u64, entry: Typed, attributes: Typed) {
         const OWNER_OR_MODE: u32 = 0b111;
         const SIZE: u32 = 0b1000;
         let (member, given) = (Member::guarded()?, attributes.read::<u32>(Field::AttributesGiven));
         let change = (given & (OWNER_OR_MODE | SIZE) != 0).then_some(if given & SIZE != 0 { change::WRITE } else { change::SET_MODE })?;
         let step = if given & SIZE == 0 { kind::SET_MODE } else if attributes.read::<u64>(Field::AttributesSize) == 0 { kind::EMPTY } else { NO_STEP };
-        member.judge_content(entry, Inode(entry.follow(Field::EntryInode)), change, step)
+        member.judge_attribute(entry, change, step)
     }
 
     /// An access list is a mode by another name, and other attributes can grant capabilities.
-    fn inode_setxattr(_: u64, entry: Object) {
-        judge_attribute(entry)
+    fn inode_setxattr(_: u64, entry: Typed) {
+        judge_extended_attribute(entry)
     }
 
-    fn inode_removexattr(_: u64, entry: Object) {
-        judge_attribute(entry)
+    fn inode_removexattr(_: u64, entry: Typed) {
+        judge_extended_attribute(entry)
     }
 
-    fn inode_set_acl(_: u64, entry: Object) {
-        judge_attribute(entry)
+    fn inode_set_acl(_: u64, entry: Typed) {
+        judge_extended_attribute(entry)
     }
 
-    fn inode_remove_acl(_: u64, entry: Object) {
-        judge_attribute(entry)
+    fn inode_remove_acl(_: u64, entry: Typed) {
+        judge_extended_attribute(entry)
     }
 
-    fn inode_rename(_: u64, old: Object, _: u64, new: Object, flags: u32) {
+    fn inode_rename(_: u64, old: Typed, _: u64, new: Typed, flags: u32) {
         const EXCHANGE: u32 = 2;
         let (member, inode) = (Member::guarded()?, Inode(old.follow(Field::EntryInode)));
         let is_plain = inode.kind() == REGULAR && flags & EXCHANGE == 0 && inode.0.read::<u32>(Field::InodeLinks) == 1;
-        let (at_old, at_new) = (Entry(old).closed(member.id), Entry(new).closed(member.id));
-        let swapped = member.bit(change::MOVE) | member.bit(change::PLANT);
+        let (at_old, at_new) = (member.closed_at(old), member.closed_at(new));
+        let role = member.role();
+        let bit = |change| Door::bit(change, role, member.is_restricted());
+        let swapped = bit(change::MOVE) | bit(change::PLANT);
         let (from, to) = match (flags & EXCHANGE != 0, is_plain) {
             (true, _) => (swapped, swapped),
-            (false, plain) => (member.bit(change::MOVE), member.bit(if plain { change::REPLACE } else { change::PLANT })),
+            (false, plain) => (bit(change::MOVE), bit(if plain { change::REPLACE } else { change::PLANT })),
         };
         if at_old & from != 0 || at_new & to != 0 {
-            return Some(member.refuse_change(Entry(if at_new & to != 0 { new } else { old })));
+            return Some(member.refuse_change(Entry::of(if at_new & to != 0 { new } else { old })));
         }
-        (at_new & member.bit(change::REPLACE_UNSEEN) != 0).then_some(())?;
-        if Entry(old).parent() != Entry(new).parent() {
-            return Some(member.refuse_change(Entry(new)));
+        (at_new & bit(change::REPLACE_UNSEEN) != 0).then_some(())?;
+        if Entry::of(old).parent() != Entry::of(new).parent() {
+            return Some(member.refuse_change(Entry::of(new)));
         }
         Some(member.ask(&inode.version(member.id, kind::SETTINGS), |text| {
             // The question is on record by now, so no writer can join those counted here.
             if inode.0.read::<i32>(Field::InodeWriters) <= 0 {
-                Entry(old).write_to(text);
+                Entry::of(old).write_to(text);
             }
         }))
     }

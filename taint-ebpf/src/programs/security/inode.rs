@@ -10,17 +10,13 @@ pub const FIFO: u16 = 0o010000;
 pub const BLOCK_DEVICE: u16 = 0o060000;
 pub const REGULAR: u16 = 0o100000;
 
-pub const fn kind_in(mode: u16) -> u16 {
-    mode & 0o170000
-}
-
 #[derive(Clone, Copy)]
-pub struct Inode(pub Object);
+pub struct Inode<const TYPED: bool = true>(pub Object<TYPED>);
 
-impl Inode {
+impl<const TYPED: bool> Inode<TYPED> {
     #[inline(always)]
     pub fn kind(self) -> u16 {
-        kind_in(self.0.read(Field::InodeMode))
+        self.0.read::<u16>(Field::InodeMode) & 0o170000
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 mod ask;
 mod files;
 mod inode;
+mod open_folders;
 mod path;
 mod processes;
 mod restore;
@@ -47,7 +48,7 @@ trait Argument {
     fn from_register(register: u64) -> Self;
 }
 
-impl Argument for Object {
+impl<const TYPED: bool> Argument for Object<TYPED> {
     fn from_register(register: u64) -> Self {
         Self(register)
     }

@@ -7,7 +7,7 @@ use taint_ebpf::door::{Door, NAME_BYTES, Step};
 use taint_ebpf::event::{TEXT_BYTES, Text};
 use taint_ebpf::kernel_field::Field;
 
-use crate::kernel::{Object, blur, count, read_at, repeat};
+use crate::kernel::{Object, Typed, blur, count, read_at, repeat};
 use crate::maps::{DOORS, NAMES};
 
 /// A path with more names than this is closed.
@@ -15,12 +15,19 @@ const DEEPEST: u32 = 1024;
 /// The walk keeps every second entry on its way up, as far as the kernel's small stack has room.
 const MOST_KEPT: usize = 6;
 const LONGEST_NAME: u64 = 256;
-const EVERYTHING: u64 = u64::MAX;
+const EVERYTHING: u64 = !AS_ITS_SIBLINGS;
+/// In what a walk gives: the doors tell no two entries of the folder apart, except for `.git`.
+pub const AS_ITS_SIBLINGS: u64 = 1 << 63;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Entry(pub Object);
 
 impl Entry {
+    #[inline(always)]
+    pub fn of(entry: Typed) -> Self {
+        Self(entry.untyped())
+    }
+
     #[inline(always)]
     pub fn parent(self) -> Self {
         Self(self.0.follow(Field::EntryParent))
@@ -48,7 +55,12 @@ impl Entry {
         NAMES.get(0).is_some_and(|names| names.matches_ends(start, end))
     }
 
-    /// The `Door::bit`s of the changes that are closed here.
+    #[inline(always)]
+    pub fn is_repository(self) -> bool {
+        self.name_ends().0 << 24 == u64::from_le_bytes(*b"\0\0\0.git\0")
+    }
+
+    /// The `Door::bit`s of the changes that are closed here, and perhaps [`AS_ITS_SIBLINGS`].
     #[inline(always)]
     pub fn closed(mut self, session: u64) -> u64 {
         // A global function takes only numbers.
@@ -90,7 +102,7 @@ impl Entry {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn closed_at(entry: u64, session: u64) -> u64 {
-    let leaf = Entry(Object(entry));
+    let leaf = Entry(Object::at(entry));
     let door = Door { node: leaf.device().into(), here: 0, below: 0, flags: 0 };
     let (mut walk, mut kept) =
         (Walk { session, at: leaf, above: leaf, height: 0, door, around: 0 }, [leaf; MOST_KEPT]);
@@ -140,7 +152,7 @@ impl Walk {
         });
         // A rename in the meantime ends the walk short of the leaf, which closes.
         if self.at.parent() != self.above {
-            self.above = Entry(Object(0));
+            self.above = Entry(Object::at(0));
             return false;
         }
         (self.above, self.height) = (self.at, self.height.wrapping_sub(1));
@@ -151,7 +163,7 @@ impl Walk {
         }
         self.door = next.unwrap_or(Door {
             node: 0,
-            here: self.door.below,
+            here: self.door.below | if self.door.node == 0 { AS_ITS_SIBLINGS } else { 0 },
             flags: self.door.flags & Door::ADDS,
             ..self.door
         });

@@ -62,7 +62,7 @@ impl Member {
     fn ask_about(&self, entry: Entry, step: u32) -> ReturnCode {
         // SAFETY: the verifier checks the task, and the other helpers take no pointer.
         let (mut registers, thread) = unsafe {
-            (Object(bpf_task_pt_regs(bpf_get_current_task_btf()) as u64), bpf_get_current_pid_tgid())
+            (Object::at(bpf_task_pt_regs(bpf_get_current_task_btf()) as u64), bpf_get_current_pid_tgid())
         };
         blur(&mut registers);
         let call = registers.read::<u32>(Field::SyscallNumber);

@@ -25,7 +25,7 @@ struct Socket(Object);
 
 impl Socket {
     #[inline(always)]
-    fn inode(self) -> Inode {
+    fn inode(self) -> Inode<false> {
         Inode(self.0.follow(Field::SocketOwner).member(Field::SocketInode))
     }
 

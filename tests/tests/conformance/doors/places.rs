@@ -41,6 +41,25 @@ fn everything_else_is_closed_until_it_is_granted() {
 }
 
 #[test]
+fn a_folder_that_has_been_written_in_closes_when_its_place_does() {
+    let lab = Lab::new();
+    lab.write("~/granted/deep/first", "");
+    let shell = lab.session(&["--label", "untrusted"]);
+    lab.taint(&["allow", "write:~/granted"]).success();
+    shell.sh("mkdir -p moved/deep kept/deep; touch moved/deep/a kept/deep/a ~/granted/deep/a").success();
+    shell.sh("mkdir kept/deep/.git kept/deep/.git/hooks").success();
+    assert_refused(shell.write("kept/deep/.git/hooks/pre-commit", "planted"));
+    shell.sh("touch kept/a && ln -s /tmp kept/link && ! ln -s /tmp kept/.git").success();
+
+    lab.sh("mv moved ~/.nvm");
+    assert_refused(shell.write(lab.path("~/.nvm/deep/b"), "planted"));
+    shell.write(lab.path("~/granted/deep/b"), "granted").unwrap();
+    lab.taint(&["revoke", "write:~/granted"]).success();
+    assert_refused(shell.write(lab.path("~/granted/deep/c"), "planted"));
+    shell.write("kept/deep/b", "work").unwrap();
+}
+
+#[test]
 fn a_home_that_is_the_workspace_keeps_its_hidden_entries() {
     let lab = Lab::new();
     let paths = [ELSEWHERE[0], ELSEWHERE[1]].map(|path| lab.write(path, ""));
