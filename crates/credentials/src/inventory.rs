@@ -19,7 +19,7 @@ use taint_wire::supervisor::Suspects;
 
 use crate::Credential;
 use crate::scan::Scan;
-use crate::watches::{Watch, Watches};
+use crate::watches::{Change, Watches};
 
 /// Hands a newly found credential to the backends. The path is its real one, if that is in the searched folders.
 pub type Protect = Box<dyn Fn(&Inventory, FileId, &Handle, Option<&Path>) -> Result<()> + Send + Sync>;
@@ -221,48 +221,39 @@ impl Inventory {
         {
             events.extend(more);
         }
-        if events.is_empty() {
+        // A new file brings three events, of which the first has it looked at as it is now.
+        events.dedup_by(|later, first| {
+            let is_whole = first.mask.intersects(AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO);
+            let is_change = (AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_CLOSE_WRITE).contains(later.mask);
+            is_whole && is_change && (later.wd, &later.name) == (first.wd, &first.name)
+        });
+        let mut changes = Vec::new();
+        for event in &events {
+            if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
+                changes.push(Change::Anything);
+            }
+            let watches = self.watches.lock().concerned_by(event);
+            changes.extend(watches.iter().filter_map(|watch| watch.change(event, self.policy.credentials())));
+        }
+        if changes.is_empty() {
             return;
         }
-        // A new file brings three events.
-        let mut examined = HashSet::new();
+        let mut seen = HashSet::new();
         self.scan(true, |scan| {
-            for event in events {
-                if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
-                    scan.stores();
-                    self.roots().iter().for_each(|root| scan.root(root));
-                }
-                let watches = self.watches.lock().concerned_by(&event);
-                let Some(name) = event.name else { continue };
-                for watch in watches {
-                    match watch {
-                        // A folder that could not be read may have been opened up.
-                        Watch::Folder(folder)
-                            if event.mask.contains(AddWatchFlags::IN_ISDIR | AddWatchFlags::IN_ATTRIB) =>
-                        {
-                            scan.if_unwatched(&folder.join(&name))
+            for change in changes.iter().filter(|change| seen.insert(*change)) {
+                match change {
+                    Change::Anything => {
+                        scan.stores();
+                        self.roots().iter().for_each(|root| scan.root(root));
+                    }
+                    Change::Mode(path) => scan.if_unwatched(path),
+                    Change::Folder(folder) => scan.subfolder(folder),
+                    Change::File(file) => scan.file(file),
+                    Change::Target(target) => {
+                        if *target == self.user.home {
+                            scan.stores();
                         }
-                        Watch::Folder(folder) if event.mask.contains(AddWatchFlags::IN_ISDIR) => {
-                            scan.subfolder(&folder.join(&name))
-                        }
-                        Watch::Folder(folder) | Watch::Files(folder) => {
-                            let file = folder.join(&name);
-                            if examined.insert(file.clone().into_os_string()) {
-                                scan.file(&file)
-                            }
-                        }
-                        Watch::Name { name: awaited, target }
-                            if awaited == name && event.mask.contains(AddWatchFlags::IN_ATTRIB) =>
-                        {
-                            scan.if_unwatched(&target)
-                        }
-                        Watch::Name { name: awaited, target } if awaited == name => {
-                            if target == self.user.home {
-                                scan.stores();
-                            }
-                            scan.target(&target);
-                        }
-                        Watch::Name { .. } => {}
+                        scan.target(target);
                     }
                 }
             }

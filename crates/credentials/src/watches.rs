@@ -5,10 +5,12 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Result;
 use nix::sys::inotify::{AddWatchFlags, Inotify, InotifyEvent, WatchDescriptor};
 use parking_lot::Mutex;
+use taint_policy::CredentialRules;
 use taint_system::file::ShortPath;
 
 #[derive(Clone, PartialEq)]
@@ -21,8 +23,40 @@ pub enum Watch {
     Name { name: OsString, target: PathBuf },
 }
 
+/// What an event calls for a look at.
+#[derive(PartialEq, Eq, Hash)]
+pub enum Change {
+    /// Events were lost.
+    Anything,
+    /// What could not be read may have been opened up.
+    Mode(PathBuf),
+    Folder(PathBuf),
+    /// Its path suggests a credential.
+    File(PathBuf),
+    /// The way to the `target` of a [`Watch::Name`].
+    Target(PathBuf),
+}
+
+impl Watch {
+    pub fn change(&self, event: &InotifyEvent, rules: &CredentialRules) -> Option<Change> {
+        let name = event.name.as_ref()?;
+        let (is_folder, is_mode) =
+            (event.mask.contains(AddWatchFlags::IN_ISDIR), event.mask.contains(AddWatchFlags::IN_ATTRIB));
+        match self {
+            Self::Folder(folder) if is_folder && is_mode => Some(Change::Mode(folder.join(name))),
+            Self::Folder(folder) if is_folder => Some(Change::Folder(folder.join(name))),
+            Self::Folder(folder) | Self::Files(folder) => {
+                Some(folder.join(name)).filter(|file| rules.candidate(file).is_some()).map(Change::File)
+            }
+            Self::Name { name: awaited, .. } if awaited != name => None,
+            Self::Name { target, .. } if is_mode => Some(Change::Mode(target.clone())),
+            Self::Name { target, .. } => Some(Change::Target(target.clone())),
+        }
+    }
+}
+
 pub struct Watches {
-    active: HashMap<WatchDescriptor, Vec<Watch>>,
+    active: HashMap<WatchDescriptor, Arc<Vec<Watch>>>,
     /// Half of the user's allowance, which their editor needs too.
     most: usize,
     /// Folders beyond that or shut to the user, with when they last changed. They are checked before each label.
@@ -55,7 +89,7 @@ impl Watches {
         }
         let uses = watches.active.entry(descriptor).or_default();
         let is_new = !uses.contains(&watch);
-        uses.extend(is_new.then_some(watch));
+        Arc::make_mut(uses).extend(is_new.then_some(watch));
         is_new
     }
 
@@ -63,7 +97,7 @@ impl Watches {
         self.unwatched.contains_key(folder)
     }
 
-    pub fn concerned_by(&mut self, event: &InotifyEvent) -> Vec<Watch> {
+    pub fn concerned_by(&mut self, event: &InotifyEvent) -> Arc<Vec<Watch>> {
         if event.mask.contains(AddWatchFlags::IN_IGNORED) {
             self.active.remove(&event.wd);
         }
