@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use crate::syscall::check;
 
 const ASK_VERSION: usize = 1;
+const READ_FILE: u64 = 1 << 2;
 const MAKE_BLOCK_DEVICE: u64 = 1 << 11;
 const MOVE_BETWEEN_FOLDERS: u64 = 1 << 13;
 const ABSTRACT_SOCKETS: u64 = 1;
@@ -63,6 +64,11 @@ pub fn enter() -> Result<()> {
         check(added).context("cannot add a Landlock rule")?;
     }
     restrict(ruleset.as_fd()).context("cannot enter a Landlock domain")
+}
+
+/// Keeps the calling thread from opening any file to read it.
+pub fn forbid_reading() -> Result<(), Errno> {
+    restrict(create(&READ_FILE.to_ne_bytes())?.as_fd())
 }
 
 pub fn create(attributes: &[u8]) -> Result<OwnedFd, Errno> {

@@ -4,6 +4,9 @@
 //! types. This only indexes where each starts.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,8 +19,10 @@ const CONST: u32 = 10;
 const FUNCTION: u32 = 12;
 
 pub struct Btf {
+    /// The whole file.
     words: Vec<u32>,
-    strings: Vec<u8>,
+    /// In bytes.
+    strings: Range<usize>,
     /// Index into `words`, by type id. Id 0 is `void`, and has no record.
     starts: Vec<usize>,
     /// Structures and `security_*` functions, by kind and name.
@@ -26,33 +31,36 @@ pub struct Btf {
 
 impl Btf {
     pub fn of_running_kernel() -> Result<Self> {
-        let bytes = std::fs::read("/sys/kernel/btf/vmlinux")
-            .context("the kernel has no BTF (CONFIG_DEBUG_INFO_BTF)")?;
-        Self::parse(&bytes).context("cannot parse the kernel's BTF")
+        let file =
+            File::open("/sys/kernel/btf/vmlinux").context("the kernel has no BTF (CONFIG_DEBUG_INFO_BTF)")?;
+        Self::read(&file, file.metadata()?.len() as usize).context("cannot parse the kernel's BTF")
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
+    fn read(mut source: impl Read, length: usize) -> Result<Self> {
+        let mut words = vec![0u32; length.div_ceil(4)];
+        let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..length];
+        source.read_exact(bytes)?;
         ensure!(bytes.starts_with(&MAGIC.to_ne_bytes()), "wrong magic number");
-        let header: [u32; 6] = bytemuck::pod_read_unaligned(bytes.get(..24).context("no header")?);
-        let [_, body, types, types_length, strings, strings_length] = header.map(|word| word as usize);
-        let section =
-            |start: usize, length: usize| bytes.get(body + start..body + start + length).context("cut short");
-        let words =
-            section(types, types_length)?.as_chunks().0.iter().copied().map(u32::from_ne_bytes).collect();
-        let strings = section(strings, strings_length)?.to_vec();
+        let [_, body, types, types_length, strings, strings_length] =
+            words.first_chunk().context("no header")?.map(|word| word as usize);
+        let section = |start: usize, size: usize| {
+            Some(body + start..body + start + size)
+                .filter(|section| section.end <= length)
+                .context("cut short")
+        };
+        let (types, strings) = (section(types, types_length)?, section(strings, strings_length)?);
         let mut btf = Self { words, strings, starts: vec![0], named: HashMap::new() };
-        let mut start = 0;
-        while start + 3 <= btf.words.len() {
+        let (mut start, end) = (types.start / 4, types.end / 4);
+        while start + 3 <= end {
             let id = btf.starts.len() as u32;
             btf.starts.push(start);
-            let (kind, count) = btf.kind_and_count(id);
-            let name = || btf.strings.get(btf.words[start] as usize..).unwrap_or_default();
-            if kind == STRUCT || kind == FUNCTION && name().starts_with(b"security_") {
-                btf.named.entry((kind, btf.string(btf.words[start]).to_vec())).or_insert(id);
+            let ((kind, count), name) = (btf.kind_and_count(id), btf.words[start]);
+            if kind == STRUCT || kind == FUNCTION && btf.strings_from(name).starts_with(b"security_") {
+                btf.named.entry((kind, btf.string(name).to_vec())).or_insert(id);
             }
             start += 3 + trailing_words(kind, count)?;
         }
-        ensure!(start == btf.words.len(), "the last type is cut short");
+        ensure!(start == end, "the last type is cut short");
         Ok(btf)
     }
 
@@ -66,9 +74,12 @@ impl Btf {
         (info >> 24 & 0x1f, (info & 0xffff) as usize)
     }
 
+    fn strings_from(&self, offset: u32) -> &[u8] {
+        bytemuck::cast_slice(&self.words)[self.strings.clone()].get(offset as usize..).unwrap_or_default()
+    }
+
     fn string(&self, offset: u32) -> &[u8] {
-        let rest = self.strings.get(offset as usize..).unwrap_or_default();
-        rest.split(|&byte| byte == 0).next().unwrap_or_default()
+        self.strings_from(offset).split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
     /// The id of a `security_*` function, and how many arguments it takes.
@@ -152,7 +163,7 @@ mod tests {
         fn damage_is_an_error_and_never_a_crash(
             bytes in taint_fuzz::mutated(proptest::strategy::Just(sample()), &[b"\xff\xff", b"\x04", b"\0"])
         ) {
-            let offset = Btf::parse(&bytes).and_then(|btf| btf.offset("s.b"));
+            let offset = Btf::read(&bytes[..], bytes.len()).and_then(|btf| btf.offset("s.b"));
             assert!(bytes != sample() || offset.unwrap() == 4);
         }
     }

@@ -12,6 +12,7 @@ use aya::{Ebpf, EbpfLoader};
 use aya_obj::generated::bpf_attach_type::{self, *};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use parking_lot::Mutex;
 use taint_ebpf::LAYOUT_VERSION;
 use taint_ebpf::kernel_field::FIELD_PATHS;
 
@@ -70,10 +71,7 @@ impl Programs {
                 .context("cannot mount the BPF filesystem")?;
         }
         let pins = Path::new(BPF_FILESYSTEM).join(name);
-        // aya parses all of the kernel's BTF for a new loader, and cannot be told not to. Ours is read meanwhile.
-        let btf = std::thread::spawn(Btf::of_running_kernel);
-        let mut loader = EbpfLoader::new();
-        let btf = btf.join().expect("no panic")?;
+        let (mut loader, btf) = (loader_without_btf(), Btf::of_running_kernel()?);
         let offsets = FIELD_PATHS.iter().map(|path| btf.offset(path)).collect::<Result<Vec<_>>>()?;
         loader.btf(None).override_global("OFFSETS", offsets.as_slice(), true);
         for map in LASTING_MAPS {
@@ -84,17 +82,17 @@ impl Programs {
             }
         }
         let mut ebpf = loader.load(OBJECT).context("cannot create the eBPF maps")?;
-        for (name, program) in ebpf.programs_mut() {
+        on_each_core(ebpf.programs_mut(), |(name, program)| {
             let loaded = match program {
                 Program::CgroupSkb(program) => program.load(),
                 Program::CgroupSock(program) => program.load(),
                 Program::CgroupSockAddr(program) => program.load(),
                 Program::RawTracePoint(program) => program.load(),
-                Program::Lsm(_) => continue,
+                Program::Lsm(_) => return Ok(()),
                 _ => bail!("the program {name} is of an unexpected type"),
             };
-            loaded.map_err(summarise).with_context(|| format!("the kernel refuses the program {name}"))?;
-        }
+            loaded.map_err(summarise).with_context(|| format!("the kernel refuses the program {name}"))
+        })?;
         let mut programs = Self { ebpf, pins, security: Ok(Vec::new()) };
         programs.security = security::load(&programs, &btf).map_err(|error| format!("{error:#}"));
         Ok(programs)
@@ -174,6 +172,13 @@ impl Programs {
     }
 }
 
+/// aya parses all of the kernel's BTF for a new loader, and cannot be told not to. It does without if it cannot read it.
+fn loader_without_btf() -> EbpfLoader<'static> {
+    std::thread::spawn(|| (taint_system::landlock::forbid_reading(), EbpfLoader::new()).1)
+        .join()
+        .expect("no panic")
+}
+
 fn map_pin(pins: &Path, map: &str) -> PathBuf {
     pins.join(format!("{map}-{LAYOUT_VERSION}"))
 }
@@ -185,6 +190,21 @@ fn summarise(error: ProgramError) -> anyhow::Error {
         }
         other => other.into(),
     }
+}
+
+/// The verifier takes most of a daemon's start. The results are in no particular order.
+pub(super) fn on_each_core<Job: Send, Done: Send>(
+    jobs: impl IntoIterator<Item = Job>,
+    work: impl Fn(Job) -> Result<Done> + Sync,
+) -> Result<Vec<Done>> {
+    const MOST_THREADS: usize = 8;
+    let jobs = Mutex::new(Vec::from_iter(jobs));
+    let take_jobs = || std::iter::from_fn(|| jobs.lock().pop()).map(&work).collect::<Vec<_>>();
+    let count = std::thread::available_parallelism()?.get().min(MOST_THREADS);
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..count).map(|_| scope.spawn(take_jobs)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().expect("no panic")).collect()
+    })
 }
 
 /// A verifier's log runs to thousands of lines, of which the last few say why.

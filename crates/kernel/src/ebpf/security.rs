@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use aya_obj::{Object, ProgramSection};
 
 use super::btf::Btf;
-use super::programs::{OBJECT, Programs, verifier_error};
+use super::programs::{OBJECT, Programs, on_each_core, verifier_error};
 use super::syscall;
 
 /// Each hook, and how many arguments its `security_` function had when the program was written.
@@ -65,12 +65,11 @@ pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>>
         object.programs.values().filter(|program| matches!(program.section, ProgramSection::Lsm { .. }));
     ensure!(written.count() == HOOKS.len(), "the object and the list of hooks differ");
 
-    let mut loaded = Vec::new();
-    for (hook, known_counts) in HOOKS {
+    let load_one = |&(hook, known_counts): &(&str, &[usize])| {
         let function = format!("security_{hook}");
         let Some((target, count)) = kernel.function(&function) else {
             ensure!(OPTIONAL.contains(&hook), "this kernel has no {function}");
-            continue;
+            return Ok(None);
         };
         ensure!(known_counts.contains(&count), "this kernel has changed {function}");
         let program =
@@ -92,10 +91,9 @@ pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>>
                 &std::ffi::CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy(),
             )
         });
-        loaded.push((
-            hook.to_owned(),
-            descriptor.with_context(|| format!("the kernel refuses a program on {function}"))?,
-        ));
-    }
-    Ok(loaded)
+        let descriptor = descriptor.with_context(|| format!("the kernel refuses a program on {function}"))?;
+        Ok(Some((hook.to_owned(), descriptor)))
+    };
+    let [smallest, others @ ..] = &HOOKS;
+    Ok(load_one(smallest)?.into_iter().chain(on_each_core(others, load_one)?.into_iter().flatten()).collect())
 }
