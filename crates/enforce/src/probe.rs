@@ -55,7 +55,7 @@ impl Attempt {
             Self::Read { path } => fs::read(path).map(drop),
             Self::Append { path } => File::options().append(true).create(true).open(path)?.write_all(b"\n"),
             Self::ConnectUnix { path } => UnixStream::connect(path).map(drop),
-            Self::Signal { pid } => Ok(kill(Pid::from_raw(pid.cast_signed()), Signal::SIGURG)?),
+            Self::Signal { pid } => Ok(kill(Pid::from_raw(pid.cast_signed()), Signal::SIGCHLD)?),
             Self::Hook { payload } => {
                 let mut hook = own_command("hook").stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
                 hook.stdin.take().map(|mut input| input.write_all(payload.as_bytes())).transpose()?;

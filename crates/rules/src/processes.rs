@@ -25,10 +25,13 @@ pub fn judge_trace(state: State, role: Role, target: Target) -> Access {
     })
 }
 
-/// No signal at all, SIGCONT, SIGTSTP and SIGWINCH. An agent sends these to its whole process group.
+/// No signal at all, SIGCONT, SIGTSTP and SIGWINCH, which an agent sends to its whole process group.
+/// Also SIGURG, which does nothing by default, and with which Go and PostgreSQL wake their own workers.
+pub const HARMLESS_SIGNALS: [u32; 5] = [0, 18, 20, 28, 23];
+
 #[inline(always)]
-pub const fn is_harmless_signal(signal: u32) -> bool {
-    matches!(signal, 0 | 18 | 20 | 28)
+pub fn is_harmless_signal(signal: u32) -> bool {
+    HARMLESS_SIGNALS.into_iter().any(|harmless| harmless == signal)
 }
 
 /// Root needs no capability to signal the machine's services, so it is kept to its own session.

@@ -1,7 +1,7 @@
 //! Calls that signal a process. They are kept from taint-agent's own, although those have the same user.
 
 use rustix::io::Errno;
-use taint_rules::processes::{Target, is_harmless_signal, judge_signal};
+use taint_rules::processes::{Target, judge_signal};
 use taint_rules::{Access, State};
 use taint_system::process::Process;
 use taint_system::syscall::field;
@@ -61,7 +61,7 @@ pub fn set_limit(call: &Call) -> Outcome {
 
 pub fn kill(call: &Call) -> Outcome {
     let (id, signal) = (call.int(0), call.int(1));
-    if id > 0 || is_harmless_signal(signal as u32) || (id < 0 && !call.task.shares_namespace("pid")) {
+    if id > 0 || (id < 0 && !call.task.shares_namespace("pid")) {
         return signal_one(call);
     }
     let group = match id {

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 
 use libc::*;
 use rustix::io::Errno;
-use taint_rules::processes::TYPING_REQUESTS;
+use taint_rules::processes::{HARMLESS_SIGNALS, TYPING_REQUESTS};
 use taint_wire::backend::Scope;
 
 use crate::call::{Call, Outcome, Reply};
-use crate::files::{attributes, change, mounting, open, restore};
+use crate::files::{attributes, change, mounting, open, restore, umasks};
 use crate::sockets::{accept, connect, create, receive, send};
 use crate::sys::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use crate::sys::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
@@ -119,6 +119,7 @@ impl Traps {
         self.opens(scope, SYS_openat, 2, &[]);
         self.always(SYS_openat2, open::openat2);
 
+        self.always(SYS_umask, umasks::umask);
         self.always(SYS_mkdirat, change::mkdirat);
         self.always(SYS_mknodat, change::mknodat);
         self.always(SYS_unlinkat, change::unlinkat);
@@ -245,6 +246,9 @@ impl Traps {
         self.always(SYS_open_by_handle_at, |call| closed(call, "open a file by its handle"));
         self.always(SYS_bpf, |call| closed(call, "use eBPF"));
 
+        for (number, signal) in [(SYS_kill, 1), (SYS_tgkill, 2)] {
+            HARMLESS_SIGNALS.iter().for_each(|&it| self.rule(number, &[Is(signal, it)], Action::Allow));
+        }
         self.always(SYS_kill, signals::kill);
         self.always(SYS_tkill, signals::signal_one);
         self.always(SYS_rt_sigqueueinfo, signals::signal_one);

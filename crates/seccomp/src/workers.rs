@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLockReadGuard};
 use rustix::io::Errno;
 use taint_system::process::Process;
 use taint_system::rights::BorrowedRights;
@@ -36,14 +36,21 @@ impl Workers {
         loop {
             let Ok(notification) = self.supervisor.listener.receive() else { continue };
             self.stop_listening();
-            self.settle(&notification);
-            let mut listening = self.listening.lock();
-            if *listening < MOST_LISTENING {
-                *listening += 1;
-            } else if self.is_needed.wait_for(&mut listening, LONGEST_REST).timed_out() {
+            let (gate, ending) = self.settle(&notification);
+            // Before the caller goes on, or its next call would find this worker still busy and start another.
+            let is_listening = start_listening(&mut self.listening.lock());
+            self.end(notification.id, ending);
+            drop(gate);
+            if !is_listening && !self.rest() {
                 return;
             }
         }
+    }
+
+    /// Returns whether this worker is to listen again.
+    fn rest(&self) -> bool {
+        let mut listening = self.listening.lock();
+        start_listening(&mut listening) || !self.is_needed.wait_for(&mut listening, LONGEST_REST).timed_out()
     }
 
     /// The last one to listen has another take its place. Out of threads, calls queue up for those that there are.
@@ -57,28 +64,37 @@ impl Workers {
         *listening -= usize::from(!is_relieved);
     }
 
-    fn settle(&self, notification: &Notification) {
-        let (supervisor, id) = (&*self.supervisor, notification.id);
+    /// The gate has to be held until the call has ended.
+    fn settle(&self, notification: &Notification) -> (Option<RwLockReadGuard<'_, ()>>, Result<Reply, Errno>) {
+        let supervisor = &*self.supervisor;
         // The thread that starts the command is under the filter too.
         if notification.pid == supervisor.tree.supervisor {
-            return supervisor.listener.resume(id);
+            return (None, Ok(Reply::Continue));
         }
         let mut answers = Vec::new();
         loop {
             let gate = supervisor.gate.read();
             match self.judge(notification, &answers) {
-                Ok(Reply::Sent) => return,
-                Ok(Reply::Continue) => return supervisor.listener.resume(id),
-                Ok(Reply::Value(value)) => return supervisor.listener.answer(id, Ok(value)),
-                Err(Stop::Fail(errno)) => return supervisor.listener.answer(id, Err(errno)),
-                Err(Stop::Retry) if supervisor.listener.is_waiting(id) => {}
-                Err(Stop::Retry) => return,
+                Ok(reply) => return (Some(gate), Ok(reply)),
+                Err(Stop::Fail(errno)) => return (Some(gate), Err(errno)),
+                Err(Stop::Retry) if supervisor.listener.is_waiting(notification.id) => {}
+                Err(Stop::Retry) => return (None, Err(Errno::SRCH)),
                 Err(Stop::Ask(query)) => {
                     drop(gate);
                     let answer = supervisor.daemon.ask(&query);
                     answers.push((query, answer));
                 }
             }
+        }
+    }
+
+    fn end(&self, id: u64, ending: Result<Reply, Errno>) {
+        let listener = &self.supervisor.listener;
+        match ending {
+            Ok(Reply::Sent) => {}
+            Ok(Reply::Continue) => listener.resume(id),
+            Ok(Reply::Value(value)) => listener.answer(id, Ok(value)),
+            Err(errno) => listener.answer(id, Err(errno)),
         }
     }
 
@@ -93,4 +109,11 @@ impl Workers {
         };
         self.traps.dispatch(&mut call, notification.data.arch, notification.data.nr as u32)
     }
+}
+
+/// Counts one more listener, unless there are enough.
+fn start_listening(listening: &mut usize) -> bool {
+    let has_room = *listening < MOST_LISTENING;
+    *listening += usize::from(has_room);
+    has_room
 }

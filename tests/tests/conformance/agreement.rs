@@ -220,7 +220,7 @@ fn on_tracing_and_signals() {
             for (target, pid) in members.into_iter().chain(rest) {
                 let read = probe.open(format!("/proc/{pid}/mem"), O_RDWR);
                 verdicts.insert(format!("{role} enters {target}"), read.is_ok());
-                for signal in [0, SIGURG, SIGWINCH] {
+                for signal in [0, SIGCHLD, SIGURG, SIGWINCH] {
                     let sent = probe.step::<()>(Step::Signal(pid, signal));
                     verdicts.insert(format!("{role} sends {signal} to {target}"), sent.is_ok());
                 }
@@ -231,8 +231,10 @@ fn on_tracing_and_signals() {
         );
         let service = Probe::start(&mut lab.root_command("lab-probe"));
         for (target, pid) in [("its child", root.child().pid()), ("a service", service.pid())] {
-            verdicts
-                .insert(format!("root signals {target}"), root.step::<()>(Step::Signal(pid, SIGURG)).is_ok());
+            verdicts.insert(
+                format!("root signals {target}"),
+                root.step::<()>(Step::Signal(pid, SIGCHLD)).is_ok(),
+            );
         }
         verdicts
     });

@@ -11,6 +11,7 @@ pub mod open;
 mod procfs;
 pub mod resolve;
 pub mod restore;
+pub mod umasks;
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -41,6 +42,7 @@ pub struct Files {
     own_mounts: RwLock<HashMap<u64, Option<mounts::Kind>>>,
     /// The FIFOs that the session made. Any other may have a reader outside.
     pub fifos: Mutex<HashSet<Inode>>,
+    umasks: Mutex<umasks::Umasks>,
 }
 
 impl Files {
@@ -52,6 +54,7 @@ impl Files {
             remounted: false.into(),
             own_mounts: RwLock::default(),
             fifos: Mutex::default(),
+            umasks: Mutex::default(),
         })
     }
 
@@ -135,7 +138,7 @@ fn check_unless(
 fn masked(call: &Call, folder: &Node, mode: u64) -> Result<rustix::fs::Mode> {
     let has_default_acl =
         || rustix::fs::getxattr(folder.proc_path(), "system.posix_acl_default", &mut [0u8; 0]).is_ok();
-    let umask = call.task.status()?.number("Umask", 8)?;
+    let umask = call.supervisor.files.umasks.lock().of(call.task)?;
     let umask = if mode & umask != 0 && has_default_acl() { 0 } else { umask };
     Ok(rustix::fs::Mode::from_raw_mode((mode & !umask & 0o7777 & !set_id_bits(call, false)) as u32))
 }

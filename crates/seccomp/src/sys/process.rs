@@ -11,8 +11,8 @@ use rustix::io::{Errno, Result};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use taint_system::syscall::{check, from_nix};
 
-/// Sent to a worker to end a blocking call. Ignored by default, so a stray one harms nobody.
-pub const INTERRUPT: Signal = Signal::SIGURG;
+/// Sent to a worker to end a blocking call. Nothing else uses it, and the session cannot send it here.
+pub const INTERRUPT: Signal = Signal::SIGSTKFLT;
 
 pub fn let_calls_be_interrupted() -> Result<()> {
     extern "C" fn nothing(_: i32) {}

@@ -73,6 +73,23 @@ fn the_shell_sees_its_own_streams_folder_and_umask() {
 }
 
 #[test]
+fn a_new_file_gets_the_umask_of_that_moment_whichever_thread_has_set_it() {
+    let script = r#"
+import os, threading
+for round in range(200):
+    mask = [0o077, 0o002][round % 2]
+    setter = threading.Thread(target=os.umask, args=[mask])
+    (setter.start(), setter.join()) if round % 4 < 2 else os.umask(mask)
+    for name in "ab":
+        file = os.open(f"{name}{round}", os.O_CREAT | os.O_WRONLY, 0o666)
+        print(f"{os.fstat(file).st_mode & 0o777:o}")
+        os.close(file)
+"#;
+    let output = same(&Lab::new(), |probe| vec![probe.run(&["python3", "-c", script]).success()]).remove(0);
+    assert_eq!(output, "600\n600\n664\n664\n".repeat(100));
+}
+
+#[test]
 fn a_folder_descriptor_and_the_flags_of_openat2_count() {
     let results = same(&Lab::new(), |probe| {
         let folder = probe.open("a", O_DIRECTORY).unwrap();
