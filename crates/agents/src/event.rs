@@ -7,7 +7,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use taint_policy::{Label, ToolCall};
-use taint_system::text::digest;
+use taint_system::text::digest_of_parts;
 use taint_system::time::Time;
 
 use crate::Agent;
@@ -146,9 +146,15 @@ impl HookReport {
 
 impl Event {
     pub fn after_tool(call: Call, failed: bool, response: &Value) -> Self {
-        let mut output = strings(response).collect::<Vec<_>>().join("\n");
-        let digest = digest(&output);
-        output.truncate(output.floor_char_boundary(LONGEST_OUTPUT));
+        let lines = || strings(response).flat_map(|text| ["\n", text]).skip(1);
+        let (digest, mut output) = (digest_of_parts(lines()), String::new());
+        for part in lines() {
+            let fitting = part.floor_char_boundary(LONGEST_OUTPUT - output.len());
+            output.push_str(&part[..fitting]);
+            if fitting < part.len() {
+                break;
+            }
+        }
         Self::AfterTool { call, failed, output, digest }
     }
 }
@@ -208,5 +214,26 @@ pub fn strings(value: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
         Value::Array(items) => Box::new(items.iter().flat_map(strings)),
         Value::Object(members) => Box::new(members.values().flat_map(strings)),
         _ => Box::new(std::iter::empty()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use taint_system::text::digest;
+
+    use super::*;
+
+    #[test]
+    fn a_long_result_is_cut_at_a_character_and_digested_whole() {
+        let (call, long) =
+            (Call { id: "1".into(), name: "Bash".into(), input: Value::Null }, "é".repeat(LONGEST_OUTPUT));
+        let Event::AfterTool { output, digest: given, .. } =
+            Event::after_tool(call, false, &json!(["ab", long, "c"]))
+        else {
+            panic!("it is no result");
+        };
+        let whole = format!("ab\n{long}\nc");
+        assert_eq!((&*output, given), (&whole[..LONGEST_OUTPUT - 1], digest(&whole)));
     }
 }

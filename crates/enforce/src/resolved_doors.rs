@@ -29,7 +29,7 @@ pub struct ResolvedDoors {
 
 impl ResolvedDoors {
     pub fn new(enforcement: &Enforcement) -> Self {
-        let (given, state) = (&enforcement.doors, enforcement.rules.state);
+        let (given, state) = (&*enforcement.doors, enforcement.rules.state);
         let (granted, control) =
             (enforcement.rules.open_sockets.clone(), vec![enforcement.control_socket.clone()]);
         let mut resolved = Self { doors: given.clone(), granted, control, hard_links: HashMap::new() };

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -131,7 +132,7 @@ pub fn everywhere() -> [IpNet; 2] {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Enforcement {
     pub rules: Rules,
-    pub doors: Doors,
+    pub doors: Arc<Doors>,
     /// The daemon's process id.
     pub daemon: u32,
     /// Always reachable, so that hooks can report.

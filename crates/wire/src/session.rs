@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ pub struct SessionInfo {
     #[serde(default)]
     pub supervisor: Option<Identity>,
     #[serde(default)]
-    pub doors: Doors,
+    pub doors: Arc<Doors>,
     /// The program's name alone, since arguments may hold anything.
     pub command: String,
     pub agent: Option<Agent>,

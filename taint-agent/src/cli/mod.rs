@@ -48,6 +48,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a command as a session
     Run(Box<run::Options>),

@@ -141,7 +141,7 @@ impl Daemon {
         let stand_ins = self.plan_stand_ins(&user, &settings, &start, &policy)?;
         let info = SessionInfo {
             stand_ins,
-            doors,
+            doors: doors.into(),
             supervisor: start.supervised.map(|_| leader.parent()?.identity()).transpose()?,
             id: random_name(),
             started: Time::now(),

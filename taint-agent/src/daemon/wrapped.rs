@@ -136,7 +136,7 @@ impl Daemon {
         let mut inputs = old.session.inputs();
         inputs.headless = start.headless;
         let compiled = self.compile(&mut Reader::new(&before.user), &inputs)?;
-        let mut doors = before.doors.clone();
+        let mut doors = (*before.doors).clone();
         protected_paths::add_launch(&mut doors, &survey.setup, &start);
         // The wrapper has its tokens still, also those that it has kept from the agent.
         variables.extend(start.environment.clone());
@@ -149,7 +149,7 @@ impl Daemon {
             agent_program: process.executable(),
             setup: survey.setup,
             inputs: compiled.inputs,
-            doors,
+            doors: doors.into(),
             tokens,
             ..before.clone()
         };
