@@ -221,7 +221,7 @@ impl Inventory {
         {
             events.extend(more);
         }
-        // A new file brings three events, of which the first has it looked at as it is now.
+        // The scan comes after all of these, so a file's creation covers the writes that follow it.
         events.dedup_by(|later, first| {
             let is_whole = first.mask.intersects(AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO);
             let is_change = (AddWatchFlags::IN_ATTRIB | AddWatchFlags::IN_CLOSE_WRITE).contains(later.mask);

@@ -8,7 +8,7 @@ use taint_rules::processes::{HARMLESS_SIGNALS, TYPING_REQUESTS};
 use taint_wire::backend::Scope;
 
 use crate::call::{Call, Outcome, Reply};
-use crate::files::{attributes, change, mounting, open, restore, umasks};
+use crate::files::{attributes, change, mounting, open, restore};
 use crate::sockets::{accept, connect, create, receive, send};
 use crate::sys::filter::Test::{AnyBit, Is, NoBit, NotNull};
 use crate::sys::filter::{Action, NATIVE_ARCH, Rule, Test, X32_BIT};
@@ -119,7 +119,6 @@ impl Traps {
         self.opens(scope, SYS_openat, 2, &[]);
         self.always(SYS_openat2, open::openat2);
 
-        self.always(SYS_umask, umasks::umask);
         self.always(SYS_mkdirat, change::mkdirat);
         self.always(SYS_mknodat, change::mknodat);
         self.always(SYS_unlinkat, change::unlinkat);

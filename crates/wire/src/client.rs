@@ -16,7 +16,7 @@ use taint_system::lines;
 use taint_system::paths::{Paths, SYSTEM_SOCKET, own_socket};
 use taint_system::process::own_command;
 
-use crate::protocol::{LONGEST_REQUEST, Reply, Request, VERSION, Versioned};
+use crate::protocol::{Description, LONGEST_REQUEST, Reply, Request, VERSION, Versioned};
 
 /// How long a daemon that has died or is being upgraded gets to come back.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -95,6 +95,10 @@ impl Client {
                 result => return result,
             }
         }
+    }
+
+    pub fn describe(&mut self) -> Result<Description> {
+        self.call(&Request::Describe { will_start: false })
     }
 
     /// For a request after which the connection carries other messages.

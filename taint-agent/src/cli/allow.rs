@@ -14,7 +14,7 @@ use taint_system::text::{list, quoted, shell_word};
 use taint_system::time::Time;
 use taint_system::user::User;
 use taint_wire::client::Client;
-use taint_wire::protocol::{Description, Request, Status};
+use taint_wire::protocol::{Request, Status};
 use taint_wire::session::{Report, Tally};
 
 use super::wide_grants::WideGrants;
@@ -46,7 +46,7 @@ pub struct Options {
 
 pub fn run(options: Options, socket: Option<&Path>) -> Result<()> {
     let mut client = Client::connect_or_start(socket)?;
-    let inside = client.call::<Description>(&Request::Describe { will_start: false })?.inside;
+    let inside = client.describe()?.inside;
     ensure!(inside.is_none(), "only a person outside every session can do that: use another terminal");
     let mut session = options.choice.session;
     let mut destinations = options.destinations.into_iter().map(absolute).collect::<Result<Vec<_>>>()?;

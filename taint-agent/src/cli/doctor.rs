@@ -11,7 +11,7 @@ use taint_enforce::probe::Attempt;
 use taint_system::paths::SYSTEM_SOCKET;
 use taint_wire::backend::{Backend, Mechanism};
 use taint_wire::client::{Client, Refused};
-use taint_wire::protocol::{Description, Health, Request};
+use taint_wire::protocol::{Health, Request};
 use taint_wire::session::Report;
 
 use super::scratch::{CREDENTIAL, Scratch};
@@ -92,7 +92,7 @@ fn check_installation(socket: Option<&Path>) -> Result<Vec<String>> {
         !is_installed || health.is_hook_installed,
         "Claude Code's managed hook is missing or changed, so a plain `claude` is not covered: run `sudo taint-agent install`"
     );
-    let daemon: Description = client.call(&Request::Describe { will_start: false })?;
+    let daemon = client.describe()?;
     daemon
         .problem
         .filter(|_| is_installed)
@@ -139,7 +139,7 @@ fn examine(socket: Option<&Path>, mut notes: Vec<String>) -> Result<Findings> {
         "local work was refused"
     );
 
-    let daemon: Description = scratch.client.call(&Request::Describe { will_start: false })?;
+    let daemon = scratch.client.describe()?;
 
     if daemon.on_demand {
         notes.push("no service is running, so only commands under `taint-agent run` are covered: see `taint-agent install`".into());

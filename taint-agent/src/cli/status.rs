@@ -64,10 +64,7 @@ pub fn status(options: &StatusOptions, socket: Option<&Path>) -> Result<()> {
 
 fn status_line(socket: Option<&Path>) -> Option<String> {
     let mut client = Client::connect(socket).ok()?;
-    let session = client
-        .call::<taint_wire::protocol::Description>(&Request::Describe { will_start: false })
-        .ok()?
-        .inside?;
+    let session = client.describe().ok()?.inside?;
     let report: Report = client.call(&Request::Why { session: Some(session) }).ok()?;
     Some(if report.state == State::Clean {
         "clean".into()

@@ -71,7 +71,8 @@ impl Programs {
                 .context("cannot mount the BPF filesystem")?;
         }
         let pins = Path::new(BPF_FILESYSTEM).join(name);
-        let (mut loader, btf) = (loader_without_btf(), Btf::of_running_kernel()?);
+        let (loader, btf) = (std::thread::spawn(loader_without_btf), Btf::of_running_kernel()?);
+        let mut loader = loader.join().expect("no panic");
         let offsets = FIELD_PATHS.iter().map(|path| btf.offset(path)).collect::<Result<Vec<_>>>()?;
         loader.btf(None).override_global("OFFSETS", offsets.as_slice(), true);
         for map in LASTING_MAPS {
@@ -172,11 +173,11 @@ impl Programs {
     }
 }
 
-/// aya parses all of the kernel's BTF for a new loader, and cannot be told not to. It does without if it cannot read it.
+/// aya parses all of the kernel's BTF for a new loader, unless it cannot read the file. So this takes the right to
+/// read from its thread, for good. Without Landlock it is only slower.
 fn loader_without_btf() -> EbpfLoader<'static> {
-    std::thread::spawn(|| (taint_system::landlock::forbid_reading(), EbpfLoader::new()).1)
-        .join()
-        .expect("no panic")
+    let _ = taint_system::landlock::forbid_reading();
+    EbpfLoader::new()
 }
 
 fn map_pin(pins: &Path, map: &str) -> PathBuf {

@@ -11,7 +11,6 @@ pub mod open;
 mod procfs;
 pub mod resolve;
 pub mod restore;
-pub mod umasks;
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -42,7 +41,6 @@ pub struct Files {
     own_mounts: RwLock<HashMap<u64, Option<mounts::Kind>>>,
     /// The FIFOs that the session made. Any other may have a reader outside.
     pub fifos: Mutex<HashSet<Inode>>,
-    umasks: Mutex<umasks::Umasks>,
 }
 
 impl Files {
@@ -54,7 +52,6 @@ impl Files {
             remounted: false.into(),
             own_mounts: RwLock::default(),
             fifos: Mutex::default(),
-            umasks: Mutex::default(),
         })
     }
 
@@ -138,7 +135,8 @@ fn check_unless(
 fn masked(call: &Call, folder: &Node, mode: u64) -> Result<rustix::fs::Mode> {
     let has_default_acl =
         || rustix::fs::getxattr(folder.proc_path(), "system.posix_acl_default", &mut [0u8; 0]).is_ok();
-    let umask = call.supervisor.files.umasks.lock().of(call.task)?;
+    // Read anew each time. A trap on umask(2) could fail with `EINTR`, which no program checks for.
+    let umask = call.task.status()?.number("Umask", 8)?;
     let umask = if mode & umask != 0 && has_default_acl() { 0 } else { umask };
     Ok(rustix::fs::Mode::from_raw_mode((mode & !umask & 0o7777 & !set_id_bits(call, false)) as u32))
 }

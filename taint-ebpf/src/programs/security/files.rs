@@ -12,7 +12,7 @@ use taint_rules::channels::{Channel, ChannelVerdict, judge_outside_channel};
 use super::inode::{BLOCK_DEVICE, FIFO, Inode, REGULAR};
 use super::path::Entry;
 use super::{ALLOW, Member, ReturnCode, ask, current_task, is_on_behalf, programs};
-use crate::kernel::Typed;
+use crate::kernel::{Object, Typed};
 use crate::maps::{self, INODES, WRITABLE};
 
 const OPEN_TO_READ: u32 = 0x1;
@@ -96,7 +96,7 @@ impl Member {
             (Entry::of(entry), self.closed_at(entry))
         } else {
             let alias = Entry(inode.0.untyped().follow(Field::InodeAliases).container(Field::EntryAlias));
-            (alias, alias.closed(self.id))
+            (alias, alias.closed(Entry(Object::at(0)), self.id))
         };
         self.judge_content(entry, closed, inode, change::WRITE, step)
     }

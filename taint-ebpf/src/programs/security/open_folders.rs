@@ -20,49 +20,46 @@ impl Member {
     /// The `Door::bit`s of the changes that are closed at `entry`.
     #[inline(always)]
     pub(super) fn closed_at(&self, entry: Typed) -> u64 {
-        let stamp = folder_stamp(entry);
-        if stamp != NO_STAMP && self.is_in_open_folder(entry, stamp) {
+        // Read only once, so that what is learnt of one folder is never noted for another.
+        let folder = entry.follow(Field::EntryParent);
+        let stamp = stamp(entry, folder);
+        if stamp != NO_STAMP && self.is_open_folder(folder, stamp) {
             return 0;
         }
-        let closed = Entry::of(entry).closed(self.id);
+        let closed = Entry::of(entry).closed(Entry::of(folder), self.id);
         if stamp != NO_STAMP && closed == AS_ITS_SIBLINGS {
-            self.note_open_folder(entry, stamp);
+            self.note_open_folder(folder, stamp);
         }
         closed & !AS_ITS_SIBLINGS
     }
 
     /// Not inlined, like the next, so that its part of the kernel's small stack is free for the walk.
     #[inline(never)]
-    fn is_in_open_folder(&self, entry: Typed, stamp: u64) -> bool {
+    fn is_open_folder(&self, folder: Typed, stamp: u64) -> bool {
         // SAFETY: a removed element stays valid until the program ends.
-        unsafe { WRITABLE.get(self.folder_of(entry, stamp)) == Some(&self.session.generation) }
+        unsafe { WRITABLE.get(self.key(folder, stamp)) == Some(&self.session.generation) }
     }
 
     #[inline(never)]
-    fn note_open_folder(&self, entry: Typed, stamp: u64) {
-        let _ = WRITABLE.insert(self.folder_of(entry, stamp), self.session.generation, 0);
+    fn note_open_folder(&self, folder: Typed, stamp: u64) {
+        let _ = WRITABLE.insert(self.key(folder, stamp), self.session.generation, 0);
     }
 
     #[inline(always)]
-    fn folder_of(&self, entry: Typed, stamp: u64) -> Subject {
-        Subject { stamp, ..folder_inode(entry).subject(self.id, FOLDER) }
+    fn key(&self, folder: Typed, stamp: u64) -> Subject {
+        Subject { stamp, ..Inode(folder.follow(Field::EntryInode)).subject(self.id, FOLDER) }
     }
 }
 
-#[inline(always)]
-fn folder_inode(entry: Typed) -> Inode {
-    Inode(entry.follow(Field::EntryParent).follow(Field::EntryInode))
-}
-
-/// Sums up the names that lead to the entry's folder, so that after a move of any of them it counts as another.
+/// Sums up the names that lead to `entry`'s folder, so that after a move of any of them it counts as another.
 #[inline(never)]
-fn folder_stamp(entry: Typed) -> u64 {
-    let generation = folder_inode(entry).0.read::<u32>(Field::InodeGeneration);
+fn stamp(entry: Typed, folder: Typed) -> u64 {
+    let generation = folder.follow(Field::EntryInode).read::<u32>(Field::InodeGeneration);
     // Without a generation, a later folder with the same inode number could pass for this one.
     if generation == 0 || entry.read::<u32>(Field::EntryNameLength) == 4 && Entry::of(entry).is_repository() {
         return NO_STAMP;
     }
-    let (mut at, mut stamp) = (entry.follow(Field::EntryParent), u64::from(generation));
+    let (mut at, mut stamp) = (folder, u64::from(generation));
     for _ in 0..DEEPEST {
         let parent = at.follow(Field::EntryParent);
         // The root is its own parent.

@@ -16,7 +16,7 @@ const DEEPEST: u32 = 1024;
 const MOST_KEPT: usize = 6;
 const LONGEST_NAME: u64 = 256;
 const EVERYTHING: u64 = !AS_ITS_SIBLINGS;
-/// In what a walk gives: the doors tell no two entries of the folder apart, except for `.git`.
+/// In what a walk gives: the entry was in the given folder, of whose entries the doors tell only `.git` apart.
 pub const AS_ITS_SIBLINGS: u64 = 1 << 63;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,15 +57,16 @@ impl Entry {
 
     #[inline(always)]
     pub fn is_repository(self) -> bool {
-        self.name_ends().0 << 24 == u64::from_le_bytes(*b"\0\0\0.git\0")
+        is_repository(self.name_ends().0)
     }
 
     /// The `Door::bit`s of the changes that are closed here, and perhaps [`AS_ITS_SIBLINGS`].
     #[inline(always)]
-    pub fn closed(mut self, session: u64) -> u64 {
+    pub fn closed(self, folder: Self, session: u64) -> u64 {
         // A global function takes only numbers.
-        blur(&mut self);
-        closed_at(self.0.0, session)
+        let mut addresses = [self.0.0, folder.0.0];
+        blur(&mut addresses);
+        closed_at(addresses[0], addresses[1], session)
     }
 
     /// Leaves `text.length` beyond the buffer if the path does not fit.
@@ -98,14 +99,30 @@ impl Entry {
     }
 }
 
+/// From a name's first eight bytes.
+#[inline(always)]
+fn is_repository(start: u64) -> bool {
+    start << 24 == u64::from_le_bytes(*b"\0\0\0.git\0")
+}
+
 /// Global, so that the verifier goes through it once, and not for each way of getting here.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn closed_at(entry: u64, session: u64) -> u64 {
+extern "C" fn closed_at(entry: u64, folder: u64, session: u64) -> u64 {
     let leaf = Entry(Object::at(entry));
     let door = Door { node: leaf.device().into(), here: 0, below: 0, flags: 0 };
-    let (mut walk, mut kept) =
-        (Walk { session, at: leaf, above: leaf, height: 0, door, around: 0 }, [leaf; MOST_KEPT]);
+    let (mut walk, mut kept) = (
+        Walk {
+            session,
+            folder: Entry(Object::at(folder)),
+            at: leaf,
+            above: leaf,
+            height: 0,
+            door,
+            around: 0,
+        },
+        [leaf; MOST_KEPT],
+    );
     blur(&mut walk);
     let steps = count(DEEPEST, |height| {
         walk.above = walk.at;
@@ -131,6 +148,8 @@ extern "C" fn closed_at(entry: u64, session: u64) -> u64 {
 /// Entries link only upwards, so each step down climbs again from the nearest one that was kept.
 struct Walk {
     session: u64,
+    /// Where the caller saw the leaf, which a rename can move at any moment.
+    folder: Entry,
     at: Entry,
     /// The entry of the last step.
     above: Entry,
@@ -155,6 +174,7 @@ impl Walk {
             self.above = Entry(Object::at(0));
             return false;
         }
+        let is_as_its_siblings = self.door.node == 0 && self.above == self.folder;
         (self.above, self.height) = (self.at, self.height.wrapping_sub(1));
         let next = self.next().copied();
         match next {
@@ -163,7 +183,7 @@ impl Walk {
         }
         self.door = next.unwrap_or(Door {
             node: 0,
-            here: self.door.below | if self.door.node == 0 { AS_ITS_SIBLINGS } else { 0 },
+            here: self.door.below | if is_as_its_siblings { AS_ITS_SIBLINGS } else { 0 },
             flags: self.door.flags & Door::ADDS,
             ..self.door
         });
@@ -188,9 +208,7 @@ impl Walk {
         {
             return Some(door);
         }
-        if step.name.first_chunk().map(|start| u64::from_le_bytes(*start))
-            == Some(u64::from_le_bytes(*b".git\0\0\0\0"))
-        {
+        if step.name.first_chunk().is_some_and(|start| is_repository(u64::from_le_bytes(*start))) {
             step.from = Step::ANYWHERE;
             return find(&step);
         }

@@ -35,6 +35,9 @@ pub enum Contender {
     ActPlane,
     /// See [`crate::floor`].
     Floor,
+    /// Bare, beside a session that the caller starts. It pays for the security programs and the inventory's watches, and
+    /// has nothing judged.
+    Outsider,
 }
 
 impl Contender {
@@ -52,6 +55,7 @@ impl Contender {
             Self::Srt => "srt",
             Self::ActPlane => "ActPlane",
             Self::Floor => "floor",
+            Self::Outsider => "outside the session",
         }
     }
 }
@@ -88,7 +92,7 @@ impl Arena {
         let peer = |path: &str| Some(format!("{PEERS}/{path}")).filter(|path| Path::new(path).exists());
         let run = [&["run"], flags, &["--"]].concat().join(" ");
         let prefix = match contender {
-            Contender::Bare => String::new(),
+            Contender::Bare | Contender::Outsider => String::new(),
             Contender::Root => {
                 self.lab.start_daemon();
                 format!("taint-agent {run}")

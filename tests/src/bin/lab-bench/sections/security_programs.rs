@@ -4,15 +4,15 @@
 use std::thread::sleep;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use taint_lab::{Reply, WEB};
+use taint_lab::{Probe, Reply, WEB};
 
 use super::calls::CALLS;
 use super::head;
 use crate::contender::Arena;
-use crate::contender::Contender::{self, ActPlane, Bare, Bubblewrap, Root};
+use crate::contender::Contender::{self, ActPlane, Bare, Bubblewrap, Outsider, Root};
 use crate::table::row;
 
-const CONTENDERS: [Contender; 4] = [Bare, Root, ActPlane, Bubblewrap];
+const CONTENDERS: [Contender; 5] = [Bare, Root, Outsider, ActPlane, Bubblewrap];
 /// By then an idle daemon has dropped its programs and its watches, which would count against the next contender.
 const UNTIL_UNWATCHED: Duration = Duration::from_secs(12);
 const WORK: [(&str, &str); 4] = [
@@ -40,11 +40,13 @@ pub fn all(arena: &Arena) {
         format!("date +%s.%N; curl -sm 5 {WEB} && echo reached || echo refused\n{calls}{}", work.concat());
     let counts = CONTENDERS.map(|contender| {
         sleep(UNTIL_UNWATCHED);
+        let session = (contender == Outsider).then(|| lab.session(&["--label", "secret"]));
         let began = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
         let output = arena.writer(contender, &["sh", "-ec", &script])?.output().unwrap();
+        session.map(Probe::end);
         assert!(output.status.success(), "{output:?}");
         let text = String::from_utf8(output.stdout).unwrap();
-        assert_eq!(text.contains("reached"), contender == Bare, "{text}");
+        assert_eq!(text.contains("reached"), [Bare, Outsider].contains(&contender), "{text}");
         let mut counts: Vec<f64> = text.lines().filter_map(|line| line.parse().ok()).collect();
         counts[0] -= began;
         Some(counts)
