@@ -13,7 +13,7 @@ use crate::maps::{DOORS, NAMES};
 /// A path with more names than this is closed.
 const DEEPEST: u32 = 1024;
 /// The walk keeps every second entry on its way up, as far as the kernel's small stack has room.
-const MOST_KEPT: usize = 6;
+const MOST_KEPT: usize = 5;
 const LONGEST_NAME: u64 = 256;
 const EVERYTHING: u64 = !AS_ITS_SIBLINGS;
 /// In what a walk gives: the entry was in the given folder, of whose entries the doors tell only `.git` apart.
