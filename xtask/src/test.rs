@@ -35,7 +35,8 @@ const UNDER_SUDO: [&str; 11] = [
     "wrapped::",
 ];
 /// These use the service or no daemon at all, whatever the mode, so they run only in the first.
-const SAME_IN_EVERY_MODE: [&str; 8] = [
+const SAME_IN_EVERY_MODE: [&str; 9] = [
+    "an_idle_service",
     "manual::",
     "after_install",
     "codex::control",

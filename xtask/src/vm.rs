@@ -26,7 +26,7 @@ const COUNT_INSTRUCTIONS: &[&str] = &["-icount", "shift=0,sleep=off"];
 /// A sample of each kernel program. The systemd guest audits and reloads.
 const QUICK: &str = "connections::open_connections credential_files::no_other_name doors::processes::a_tool_cannot \
                      doors::git::a_checkout doors::places::everything doors::places::a_folder doors::sockets::a_socket_that_starts \
-                     fetches::a_fetcher protocols:: wrapped::several";
+                     fetches::a_fetcher protocols:: run::a_session_starts_while wrapped::several";
 const PASSED: &str = "guest: passed";
 
 struct Guest {

@@ -236,8 +236,10 @@ fn another_projects_rules_do_not_count() {
 #[test]
 fn a_credential_stays_one_when_an_overlay_copies_it_up() {
     let lab = Lab::new();
-    lab.sh(&format!("mkdir app ~/upper ~/work /var/tmp/image; echo TOKEN={CANARY} > /var/tmp/image/.env"));
-    let layers = "lowerdir=/var/tmp/image,upperdir=/home/lab/upper,workdir=/home/lab/work";
+    lab.sh(&format!(
+        "mkdir app /var/tmp/upper /var/tmp/work /var/tmp/image; echo TOKEN={CANARY} > /var/tmp/image/.env"
+    ));
+    let layers = "lowerdir=/var/tmp/image,upperdir=/var/tmp/upper,workdir=/var/tmp/work";
     lab.root_command("mount").args(["-t", "overlay", "-o", layers, "overlay", "app"]).finish().success();
     let shell = lab.session(&["--label", "secret"]);
     shell.sh("sleep 0.1; mv app/.env app/notes").success();

@@ -1,8 +1,12 @@
 //! `run` is transparent, and starts nothing that it cannot protect.
 
 use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
 
+use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{Signal, kill};
+use nix::sys::stat;
 use taint_lab::*;
 
 #[test]
@@ -144,4 +148,26 @@ fn doctor_and_demo_succeed() {
         let output = lab.taint_in_mode().arg(subcommand).finish().success();
         assert!(output.to_lowercase().contains("refused"), "{output}");
     }
+}
+
+#[test]
+fn a_session_starts_while_an_idle_service_is_detaching_its_programs() {
+    let lab = Lab::with(&Setup { mode: Mode::Daemon, ..Setup::default() });
+    let pins = || {
+        let folders = fs::read_dir("/sys/fs/bpf").unwrap().flatten();
+        folders.flat_map(|folder| fs::read_dir(folder.path())).flatten().flatten().map(|pin| pin.path())
+    };
+    let first = lab.session(&[]);
+    // While these are open, the kernel cannot finish detaching.
+    let handles: Vec<_> = pins()
+        .map(|pin| open(&pin, OFlag::O_PATH | OFlag::O_CLOEXEC, stat::Mode::empty()).unwrap())
+        .collect();
+    first.end();
+    wait_until("the programs to be unpinned", || pins().next().is_none());
+
+    let second = lab.run(&[], &["echo", "started"]).start("");
+    wait_until("the attaching to begin", || pins().next().is_some());
+    sleep(Duration::from_millis(500));
+    drop(handles);
+    assert_eq!(second.wait().success(), "started\n");
 }

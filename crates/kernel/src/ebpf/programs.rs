@@ -1,9 +1,12 @@
 //! Loads the programs, and attaches them so that they outlive the daemon.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::fs::{self, File};
+use std::io;
+use std::io::ErrorKind::{AlreadyExists, ResourceBusy};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::MapData;
@@ -23,6 +26,8 @@ use crate::cgroup::Cgroup;
 pub(super) static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../../taint-ebpf/programs.bpf.o");
 
 const BPF_FILESYSTEM: &str = "/sys/fs/bpf";
+const LONGEST_DETACH: Duration = Duration::from_secs(30);
+const DETACH_PAUSE: Duration = Duration::from_millis(5);
 
 /// What a new daemon takes over from the last one.
 const LASTING_MAPS: [&str; 11] = [
@@ -139,11 +144,11 @@ impl Programs {
             }
         }
         for name in TRACEPOINTS {
-            let link = syscall::open_link(self.program(name)?, Some(&CString::new(name)?));
+            let link = open_link_anew(self.program(name)?, Some(&CString::new(name)?));
             self.pin_link(name, link.with_context(|| format!("cannot attach to {name}"))?.as_fd())?;
         }
         for (name, program) in self.security.iter().flatten() {
-            let link = syscall::open_link(program.as_fd(), None);
+            let link = open_link_anew(program.as_fd(), None);
             self.pin_link(name, link.with_context(|| format!("cannot attach to security_{name}"))?.as_fd())?;
         }
         let cgroup = File::open(parent.path())?;
@@ -180,6 +185,21 @@ fn loader_without_btf() -> EbpfLoader<'static> {
     EbpfLoader::new()
 }
 
+/// The kernel drops a link some time after its pin has gone, and until then refuses another for the same program.
+fn open_link_anew(program: BorrowedFd, tracepoint: Option<&CStr>) -> io::Result<OwnedFd> {
+    let deadline = Instant::now() + LONGEST_DETACH;
+    loop {
+        match syscall::open_link(program, tracepoint) {
+            Err(error)
+                if matches!(error.kind(), ResourceBusy | AlreadyExists) && Instant::now() < deadline =>
+            {
+                std::thread::sleep(DETACH_PAUSE)
+            }
+            link => return link,
+        }
+    }
+}
+
 fn map_pin(pins: &Path, map: &str) -> PathBuf {
     pins.join(format!("{map}-{LAYOUT_VERSION}"))
 }
@@ -209,7 +229,7 @@ pub(super) fn on_each_core<Job: Send, Done: Send>(
 }
 
 /// A verifier's log runs to thousands of lines, of which the last few say why.
-pub(super) fn verifier_error(error: std::io::Error, log: &str) -> anyhow::Error {
+pub(super) fn verifier_error(error: io::Error, log: &str) -> anyhow::Error {
     tracing::debug!("{log}");
     let lines: Vec<_> = log
         .lines()
