@@ -4,6 +4,7 @@ mod btf;
 pub mod door_tables;
 pub mod door_tree;
 pub mod events;
+mod preemption;
 pub mod programs;
 mod security;
 mod syscall;

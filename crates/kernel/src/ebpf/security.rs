@@ -7,7 +7,7 @@ use aya_obj::{Object, ProgramSection};
 
 use super::btf::Btf;
 use super::programs::{OBJECT, Programs, on_each_core, verifier_error};
-use super::syscall;
+use super::{preemption, syscall};
 
 /// Each hook, and how many arguments its `security_` function had when the program was written.
 /// A kernel that has changed one may have moved the others. The smallest program is first, since
@@ -49,6 +49,10 @@ const LOG_BYTES: usize = 16 << 20;
 
 /// They use the maps that aya has made for `programs`.
 pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>> {
+    ensure!(
+        !preemption::is_possible(),
+        "this kernel may preempt a security program, and then skips it for other processes"
+    );
     let mut object = Object::parse(OBJECT)?;
     let features = aya::features().btf().context("the kernel takes no BTF")?;
     let btf = syscall::load_btf(
