@@ -12,6 +12,9 @@ use taint_wire::refusal::Target;
 use crate::process_tree::Member;
 use crate::supervisor::{Supervisor, View};
 
+/// A look fails if the descriptor is closed at that instant, and the same file may have its number again right after.
+const MOST_LOOKS: usize = 4;
+
 pub enum Disposition {
     Keep,
     /// It was closed or replaced while we looked.
@@ -99,17 +102,17 @@ impl<'a> Round<'a> {
         if channels.is_standard(descriptor.id) || (is_starting && !channels.is_inherited(descriptor.id)) {
             return Disposition::Keep;
         }
-        let disposition = match descriptor.kind {
+        let look = || match descriptor.kind {
             FileType::Socket if member.role.keeps_sockets() => Ok(Disposition::Keep),
             FileType::Socket => self.socket(member.owner(), task, descriptor),
             FileType::Directory => Ok(Disposition::Keep),
             _ => self.file(member, task, descriptor),
         };
-        disposition.unwrap_or_else(|_| match task.descriptor(descriptor.number) {
-            Ok(now) if now.id == descriptor.id => {
+        let is_gone = || !task.descriptor(descriptor.number).is_ok_and(|now| now.id == descriptor.id);
+        (0..MOST_LOOKS)
+            .find_map(|_| look().ok().or_else(|| is_gone().then_some(Disposition::Moved)))
+            .unwrap_or_else(|| {
                 Disposition::Revoke(Target::Action { what: "keep a descriptor that cannot be judged".into() })
-            }
-            _ => Disposition::Moved,
-        })
+            })
     }
 }
