@@ -19,7 +19,7 @@ use taint_wire::supervisor::Suspects;
 
 use crate::Credential;
 use crate::scan::Scan;
-use crate::watches::{Change, Watches};
+use crate::watches::{Change, Watch, Watches};
 
 /// Hands a newly found credential to the backends. The path is its real one, if that is in the searched folders.
 pub type Protect = Box<dyn Fn(&Inventory, FileId, &Handle, Option<&Path>) -> Result<()> + Send + Sync>;
@@ -232,8 +232,8 @@ impl Inventory {
             if event.mask.contains(AddWatchFlags::IN_Q_OVERFLOW) {
                 changes.push(Change::Anything);
             }
-            let watches = self.watches.lock().concerned_by(event);
-            changes.extend(watches.iter().filter_map(|watch| watch.change(event, self.policy.credentials())));
+            let change = |watch: &Watch| watch.change(event, self.policy.credentials());
+            changes.extend(self.watches.lock().concerned_by(event).iter().filter_map(change));
         }
         if changes.is_empty() {
             return;

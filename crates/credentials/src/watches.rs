@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Result;
 use nix::sys::inotify::{AddWatchFlags, Inotify, InotifyEvent, WatchDescriptor};
@@ -56,7 +55,7 @@ impl Watch {
 }
 
 pub struct Watches {
-    active: HashMap<WatchDescriptor, Arc<Vec<Watch>>>,
+    active: HashMap<WatchDescriptor, Vec<Watch>>,
     /// Half of the user's allowance, which their editor needs too.
     most: usize,
     /// Folders beyond that or shut to the user, with when they last changed. They are checked before each label.
@@ -89,7 +88,7 @@ impl Watches {
         }
         let uses = watches.active.entry(descriptor).or_default();
         let is_new = !uses.contains(&watch);
-        Arc::make_mut(uses).extend(is_new.then_some(watch));
+        uses.extend(is_new.then_some(watch));
         is_new
     }
 
@@ -97,11 +96,11 @@ impl Watches {
         self.unwatched.contains_key(folder)
     }
 
-    pub fn concerned_by(&mut self, event: &InotifyEvent) -> Arc<Vec<Watch>> {
+    pub fn concerned_by(&mut self, event: &InotifyEvent) -> &[Watch] {
         if event.mask.contains(AddWatchFlags::IN_IGNORED) {
             self.active.remove(&event.wd);
         }
-        self.active.get(&event.wd).cloned().unwrap_or_default()
+        self.active.get(&event.wd).map_or(&[], Vec::as_slice)
     }
 
     pub fn changed_unwatched(&mut self) -> Vec<PathBuf> {
