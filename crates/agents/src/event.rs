@@ -7,7 +7,7 @@ use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use taint_policy::{Label, ToolCall};
-use taint_system::text::digest_of_parts;
+use taint_system::text::digest;
 use taint_system::time::Time;
 
 use crate::Agent;
@@ -146,15 +146,9 @@ impl HookReport {
 
 impl Event {
     pub fn after_tool(call: Call, failed: bool, response: &Value) -> Self {
-        let lines = || strings(response).flat_map(|text| ["\n", text]).skip(1);
-        let (digest, mut output) = (digest_of_parts(lines()), String::new());
-        for part in lines() {
-            let fitting = part.floor_char_boundary(LONGEST_OUTPUT - output.len());
-            output.push_str(&part[..fitting]);
-            if fitting < part.len() {
-                break;
-            }
-        }
+        let mut output = strings(response).collect::<Vec<_>>().join("\n");
+        let digest = digest(&output);
+        output.truncate(output.floor_char_boundary(LONGEST_OUTPUT));
         Self::AfterTool { call, failed, output, digest }
     }
 }
@@ -220,7 +214,6 @@ pub fn strings(value: &Value) -> Box<dyn Iterator<Item = &str> + '_> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use taint_system::text::digest;
 
     use super::*;
 

@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
-use sha2::{Digest, Sha256};
-
 const LONGEST: usize = 300;
 
 /// One line of bounded length, with no control, invisible or direction-changing character.
@@ -71,12 +69,7 @@ pub fn json(value: &impl serde::Serialize) -> serde_json::Result<String> {
 
 /// SHA-256, in hexadecimal.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    digest_of_parts([bytes])
-}
-
-/// The same, of parts that follow each other.
-pub fn digest_of_parts(parts: impl IntoIterator<Item: AsRef<[u8]>>) -> String {
-    format!("{:x}", parts.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize())
+    format!("{:x}", <sha2::Sha256 as sha2::Digest>::digest(bytes))
 }
 
 #[cfg(test)]
