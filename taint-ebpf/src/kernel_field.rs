@@ -18,6 +18,8 @@ kernel_fields! {
     TaskTgid = "task_struct.tgid",
     TaskMemory = "task_struct.mm",
     TaskFlags = "task_struct.flags",
+    TaskExecs = "task_struct.self_exec_id",
+    TaskExecsAtFork = "task_struct.parent_exec_id",
     TaskCredentials = "task_struct.cred",
     TaskOwnCredentials = "task_struct.real_cred",
     TaskCgroups = "task_struct.cgroups",

@@ -29,6 +29,8 @@ impl Session {
     /// `ROUTES` holds credential services, and using one is refused.
     pub const SERVICES_REFUSED: u32 = 1 << 5;
     pub const REPORTS_FETCHES: u32 = 1 << 6;
+    /// Never stored. A program that can return a count of bytes sets it on its own copy.
+    pub const TAKES_COUNTS: u32 = 1 << 7;
 
     #[inline(always)]
     pub const fn state(&self) -> State {

@@ -26,7 +26,7 @@ const COUNT_INSTRUCTIONS: &[&str] = &["-icount", "shift=0,sleep=off"];
 /// A sample of each kernel program. The systemd guest audits and reloads.
 const QUICK: &str = "connections::open_connections credential_files::no_other_name doors::processes::a_tool_cannot \
                      doors::git::a_checkout doors::places::everything doors::places::a_folder doors::sockets::a_socket_that_starts \
-                     fetches::a_fetcher protocols:: run::a_session_starts_while wrapped::several";
+                     doors::files::nor_while fetches::a_fetcher protocols:: run::a_session_starts_while wrapped::several";
 const PASSED: &str = "guest: passed";
 
 struct Guest {
@@ -35,12 +35,19 @@ struct Guest {
     modules: Option<&'static str>,
     /// The lab's mode.
     mode: &'static str,
+    /// The preemption model for the conformance suite. Under `full`, the programs are LSM programs.
+    preemption: &'static str,
 }
 
 const GUESTS: [Guest; 2] = [
     // As Ubuntu boots: with no BPF LSM.
-    Guest { kernel: "6.1", modules: Some("lockdown,capability,landlock,yama,apparmor"), mode: "daemon" },
-    Guest { kernel: "6.12", modules: None, mode: "sudo" },
+    Guest {
+        kernel: "6.1",
+        modules: Some("lockdown,capability,landlock,yama,apparmor"),
+        mode: "daemon",
+        preemption: "voluntary",
+    },
+    Guest { kernel: "6.12", modules: None, mode: "sudo", preemption: "full" },
 ];
 
 #[derive(clap::Args)]
@@ -84,7 +91,8 @@ pub fn run(options: &Options) -> Result<()> {
         let start = format!(
             r#"SCRIPT={script}.sh init=/bin/sh -- -c "mount -t devtmpfs dev /dev; {MOUNT_PAYLOAD}; . /mnt/boot.sh""#
         );
-        boots.extend(guests.iter().map(|&guest| (guest, start.clone())));
+        let model = |guest: &Guest| if script == "conformance" { guest.preemption } else { "voluntary" };
+        boots.extend(guests.iter().map(|&guest| (guest, format!("preempt={} {start}", model(guest)))));
     }
     if has_service {
         let quiet = "systemd.show_status=0 systemd.mask=serial-getty@ttyS0.service";
@@ -166,7 +174,7 @@ fn build_payload(options: &Options, with_package: bool) -> Result<PathBuf> {
 
 impl Guest {
     fn boot(&self, payload: &Path, start: &str, clock: &[&str]) -> Result<()> {
-        let Self { kernel, modules, mode } = self;
+        let Self { kernel, modules, mode, .. } = self;
         let modules = modules.map(|list| format!("lsm={list}")).unwrap_or_default();
         let mut qemu = command("timeout");
         qemu.args([LONGEST_RUN_SECONDS, "qemu-system-x86_64", "-accel", "tcg", "-cpu", "qemu64", "-m", "2G"]);

@@ -41,6 +41,15 @@ pub fn blur<T>(value: &mut T) {
     unsafe { bpf_probe_read_kernel(place, size_of::<T>() as u32, place) };
 }
 
+/// `black_box` that takes no room on the stack.
+#[inline(always)]
+pub fn opaque(value: i32) -> i32 {
+    let mut register = i64::from(value);
+    // SAFETY: there is no instruction.
+    unsafe { core::arch::asm!("/* {} */", inout(reg) register, options(nomem, nostack)) };
+    register as i32
+}
+
 /// Zero where the address is bad. The helper sees to that: with a branch on its result, Linux 6.1's
 /// verifier can take the value for a constant zero, and remove the code for any other.
 #[inline(always)]

@@ -41,7 +41,7 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
 
 #[raw_tracepoint]
 fn sched_process_exec(context: RawTracePointContext) -> i32 {
-    let pid = current_pid();
+    let (pid, task) = (current_pid(), Object::at(context.arg(0)));
     let forked = match process(pid) {
         Some(forked @ Process { role: role::FORKED, .. }) => forked,
         Some(wrapper @ Process { role: role::WRAPPER, .. }) => return count_exec(pid, wrapper),
@@ -49,11 +49,13 @@ fn sched_process_exec(context: RawTracePointContext) -> i32 {
     };
     // SAFETY: the helper takes no pointer.
     let serial = unsafe { bpf_get_prandom_u32() };
-    if PROCESSES.insert(pid, Process { role: role::LAUNCHED, serial, ..forked }, 0).is_err() {
+    // Since Linux 7.0 a run of this program can be skipped, so the kernel's own count says which exec this is.
+    let is_first = task.read::<u64>(Field::TaskExecs) == task.read::<u64>(Field::TaskExecsAtFork) + 1;
+    if !is_first || PROCESSES.insert(pid, Process { role: role::LAUNCHED, serial, ..forked }, 0).is_err() {
         let _ = PROCESSES.remove(pid);
         return 0;
     }
-    if !report_arguments(Object::at(context.arg(0)).follow(Field::TaskMemory), kind::LAUNCHED, serial) {
+    if !report_arguments(task.follow(Field::TaskMemory), kind::LAUNCHED, serial) {
         warn!(&context, "the event ring is full: process {} runs as a tool", pid);
     }
     0

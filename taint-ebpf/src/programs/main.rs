@@ -2,6 +2,7 @@
 //! writes, pass them to `taint_rules`, and carry its verdicts out.
 #![no_std]
 #![no_main]
+#![feature(asm_experimental_arch)]
 #![expect(unsafe_code, reason = "all of this runs in the kernel, behind its verifier")]
 
 mod connect;

@@ -25,7 +25,7 @@ pub struct Btf {
     strings: Range<usize>,
     /// Index into `words`, by type id. Id 0 is `void`, and has no record.
     starts: Vec<usize>,
-    /// Structures and `security_*` functions, by kind and name.
+    /// Structures and the functions that take security programs, by kind and name.
     named: HashMap<(u32, Vec<u8>), u32>,
 }
 
@@ -55,7 +55,9 @@ impl Btf {
             let id = btf.starts.len() as u32;
             btf.starts.push(start);
             let ((kind, count), name) = (btf.kind_and_count(id), btf.words[start]);
-            if kind == STRUCT || kind == FUNCTION && btf.strings_from(name).starts_with(b"security_") {
+            let takes_programs =
+                |name: &[u8]| name.starts_with(b"security_") || name.starts_with(b"bpf_lsm_");
+            if kind == STRUCT || kind == FUNCTION && takes_programs(btf.strings_from(name)) {
                 btf.named.entry((kind, btf.string(name).to_vec())).or_insert(id);
             }
             start += 3 + trailing_words(kind, count)?;
@@ -82,7 +84,7 @@ impl Btf {
         self.strings_from(offset).split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
-    /// The id of a `security_*` function, and how many arguments it takes.
+    /// The id of a `security_*` or `bpf_lsm_*` function, and how many arguments it takes.
     pub fn function(&self, name: &str) -> Option<(u32, usize)> {
         let id = *self.named.get(&(FUNCTION, name.into()))?;
         Some((id, self.kind_and_count(self.record(id)[2]).1))

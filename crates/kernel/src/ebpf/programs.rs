@@ -149,7 +149,10 @@ impl Programs {
         }
         for (name, program) in self.security.iter().flatten() {
             let link = open_link_anew(program.as_fd(), None);
-            self.pin_link(name, link.with_context(|| format!("cannot attach to security_{name}"))?.as_fd())?;
+            self.pin_link(
+                name,
+                link.with_context(|| format!("cannot attach the security program {name}"))?.as_fd(),
+            )?;
         }
         let cgroup = File::open(parent.path())?;
         for (name, point) in CGROUP_PROGRAMS {

@@ -1,4 +1,5 @@
-//! Loads the security programs as `fmod_ret`, which aya has no type for.
+//! Loads the security programs as `fmod_ret`, which aya has no type for. Where the kernel could skip those, they
+//! are loaded as LSM programs.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -6,13 +7,14 @@ use anyhow::{Context, Result, ensure};
 use aya_obj::{Object, ProgramSection};
 
 use super::btf::Btf;
+use super::preemption;
 use super::programs::{OBJECT, Programs, on_each_core, verifier_error};
-use super::{preemption, syscall};
+use super::syscall::{self, Attachment};
 
 /// Each hook, and how many arguments its `security_` function had when the program was written.
 /// A kernel that has changed one may have moved the others. The smallest program is first, since
 /// some kernels refuse them all.
-const HOOKS: [(&str, &[usize]); 28] = [
+const HOOKS: [(&str, &[usize]); 29] = [
     ("task_alloc", &[2]),
     ("bpf", &[3, 4]),
     ("capable", &[4]),
@@ -38,6 +40,7 @@ const HOOKS: [(&str, &[usize]); 28] = [
     ("socket_create", &[4]),
     ("socket_sendmsg", &[3]),
     ("task_kill", &[4]),
+    ("task_setrlimit", &[3]),
     ("unix_may_send", &[2]),
     ("unix_stream_connect", &[3]),
     ("uring_override_creds", &[1]),
@@ -47,11 +50,39 @@ const OPTIONAL: [&str; 4] =
     ["file_ioctl_compat", "inode_remove_acl", "inode_set_acl", "uring_override_creds"];
 const LOG_BYTES: usize = 16 << 20;
 
-/// They use the maps that aya has made for `programs`.
+/// Two more programs for `file_permission`, which can return a count of bytes.
+const TRANSFER: &str = "transfer";
+const RESTORED_WRITE: &str = "restored_write";
+
+/// One program, and where it goes.
+struct Placement {
+    program: &'static str,
+    hook: &'static str,
+    known_counts: &'static [usize],
+    attachment: Attachment,
+}
+
+fn placements(attachment: Attachment) -> Vec<Placement> {
+    let place = |(hook, known_counts)| {
+        let usual = Placement { program: hook, hook, known_counts, attachment };
+        match (hook, attachment) {
+            ("file_permission", Attachment::Function) => vec![Placement { program: TRANSFER, ..usual }],
+            ("file_permission", Attachment::Hook) => {
+                vec![Placement { program: RESTORED_WRITE, attachment: Attachment::Function, ..usual }, usual]
+            }
+            ("inode_rename", Attachment::Hook) => vec![Placement { known_counts: &[4], ..usual }],
+            _ => vec![usual],
+        }
+    };
+    HOOKS.into_iter().flat_map(place).collect()
+}
+
+/// They use the maps that aya has made for `programs`. Each comes with the name to pin it under.
 pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>> {
+    let attachment = if preemption::is_possible() { Attachment::Hook } else { Attachment::Function };
     ensure!(
-        !preemption::is_possible(),
-        "this kernel may preempt a security program, and then skips it for other processes"
+        attachment == Attachment::Function || syscall::has_bpf_lsm(),
+        "this kernel is preemptible, so security programs need Linux 6.9 or later with bpf in its lsm= list"
     );
     let mut object = Object::parse(OBJECT)?;
     let features = aya::features().btf().context("the kernel takes no BTF")?;
@@ -67,19 +98,26 @@ pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>>
     object.relocate_calls(&sections)?;
     let written =
         object.programs.values().filter(|program| matches!(program.section, ProgramSection::Lsm { .. }));
-    ensure!(written.count() == HOOKS.len(), "the object and the list of hooks differ");
+    ensure!(
+        written.count() == HOOKS.len() + [TRANSFER, RESTORED_WRITE].len(),
+        "the object and the list of hooks differ"
+    );
 
-    let load_one = |&(hook, known_counts): &(&str, &[usize])| {
-        let function = format!("security_{hook}");
+    let load_one = |&Placement { program: name, hook, known_counts, attachment }: &Placement| {
+        let function = match attachment {
+            Attachment::Function => format!("security_{hook}"),
+            Attachment::Hook => format!("bpf_lsm_{hook}"),
+        };
         let Some((target, count)) = kernel.function(&function) else {
             ensure!(OPTIONAL.contains(&hook), "this kernel has no {function}");
             return Ok(None);
         };
         ensure!(known_counts.contains(&count), "this kernel has changed {function}");
         let program =
-            object.programs.get(hook).with_context(|| format!("the object has no program {hook}"))?;
+            object.programs.get(name).with_context(|| format!("the object has no program {name}"))?;
         let attempt = |log: &mut [u8]| {
-            syscall::load_modify_return(
+            syscall::load_security_program(
+                attachment,
                 &object.functions[&program.function_key()],
                 &program.license,
                 btf.as_fd(),
@@ -96,8 +134,9 @@ pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>>
             )
         });
         let descriptor = descriptor.with_context(|| format!("the kernel refuses a program on {function}"))?;
-        Ok(Some((hook.to_owned(), descriptor)))
+        Ok(Some((if name == RESTORED_WRITE { name } else { hook }.to_owned(), descriptor)))
     };
-    let [smallest, others @ ..] = &HOOKS;
+    let placements = placements(attachment);
+    let (smallest, others) = placements.split_first().context("there are no hooks")?;
     Ok(load_one(smallest)?.into_iter().chain(on_each_core(others, load_one)?.into_iter().flatten()).collect())
 }

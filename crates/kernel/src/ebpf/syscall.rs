@@ -65,9 +65,30 @@ pub fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
     unsafe { bpf(bpf_cmd::BPF_BTF_LOAD, &mut attributes).map(|btf| OwnedFd::from_raw_fd(btf)) }
 }
 
-/// Loads `code` as an `fmod_ret` program for the kernel function with the BTF id `target`.
+/// How a security program is attached.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attachment {
+    /// As `fmod_ret`, to a `security_*` function.
+    Function,
+    /// To a hook of the BPF LSM.
+    Hook,
+}
+
+/// Whether the BPF LSM is active. If it is not, its programs attach and never run. False before Linux 6.8.
+pub fn has_bpf_lsm() -> bool {
+    const LIST_MODULES: libc::c_long = 461;
+    const BPF: u64 = 109;
+    let mut modules = [0u64; 64];
+    let mut size = size_of_val(&modules) as u64;
+    // SAFETY: the kernel writes at most `size` bytes to the list, and then the size itself.
+    unsafe { libc::syscall(LIST_MODULES, modules.as_mut_ptr(), &raw mut size, 0) };
+    modules.contains(&BPF)
+}
+
+/// Loads `code` for the kernel function with the BTF id `target`.
 /// The verifier explains itself in `log`, unless that is empty.
-pub fn load_modify_return(
+pub fn load_security_program(
+    attachment: Attachment,
     code: &Function,
     license: &CStr,
     btf: BorrowedFd,
@@ -77,8 +98,11 @@ pub fn load_modify_return(
     let (functions, mut attributes) = (code.func_info.func_info_bytes(), blank());
     // SAFETY: every member of the union is valid when zeroed.
     let load = unsafe { &mut attributes.__bindgen_anon_3 };
-    load.prog_type = bpf_prog_type::BPF_PROG_TYPE_TRACING as u32;
-    (load.expected_attach_type, load.attach_btf_id) = (bpf_attach_type::BPF_MODIFY_RETURN as u32, target);
+    let (kind, point) = match attachment {
+        Attachment::Function => (bpf_prog_type::BPF_PROG_TYPE_TRACING, bpf_attach_type::BPF_MODIFY_RETURN),
+        Attachment::Hook => (bpf_prog_type::BPF_PROG_TYPE_LSM, bpf_attach_type::BPF_LSM_MAC),
+    };
+    (load.prog_type, load.expected_attach_type, load.attach_btf_id) = (kind as u32, point as u32, target);
     (load.insns, load.insn_cnt) = (code.instructions.as_ptr() as u64, code.instructions.len() as u32);
     (load.license, load.prog_btf_fd) = (license.as_ptr() as u64, number(btf));
     (load.func_info, load.func_info_cnt) = (functions.as_ptr() as u64, code.func_info.len() as u32);

@@ -7,7 +7,7 @@
 use aya_ebpf::helpers::generated::{bpf_ktime_get_ns, bpf_send_signal_thread};
 use taint_ebpf::door::{Answer, Subject};
 use taint_ebpf::event::{Header, Text};
-use taint_ebpf::table::role;
+use taint_ebpf::table::{Session, role};
 
 use super::{ALLOW, Member, ReturnCode};
 use crate::maps::{self, ANSWERS, EVENTS};
@@ -53,6 +53,9 @@ impl Member {
         let is_away = maps::process(self.session.daemon).is_none_or(|daemon| daemon.role != role::ENFORCER);
         match known {
             Some(Answer { verdict: Answer::YES | Answer::OWN, .. }) => return ALLOW,
+            // The program that can return it was skipped, and gets another turn.
+            Some(Answer { verdict: Answer::RESULT, asked_at: result, .. })
+                if result as ReturnCode > 0 && !self.session.has(Session::TAKES_COUNTS) => {}
             Some(Answer { verdict: Answer::RESULT, asked_at: result, .. }) => {
                 let _ = ANSWERS.remove(subject);
                 return result as ReturnCode;

@@ -19,6 +19,7 @@ const OPEN_TO_READ: u32 = 0x1;
 const OPEN_TO_WRITE: u32 = 0x2;
 const OPEN_TO_EXECUTE: u32 = 0x20;
 const JUST_CREATED: u32 = 0x10_0000;
+const WRITE_ACCESS: u32 = 2;
 const NO_STEP: u32 = 0;
 const CGROUP2_MAGIC: u64 = 0x6367_7270;
 const PIPE_MAGIC: u64 = 0x5049_5045;
@@ -76,13 +77,8 @@ impl Member {
 
     #[inline(always)]
     fn judge_attribute(&self, entry: Typed, change: u32, step: u32) -> Option<ReturnCode> {
-        self.judge_content(
-            Entry::of(entry),
-            self.closed_at(entry),
-            Inode(entry.follow(Field::EntryInode)),
-            change,
-            step,
-        )
+        let closed = self.closed_at(entry);
+        self.judge_content(Entry::of(entry), closed, Inode::at(entry)?, change, step)
     }
 
     #[inline(always)]
@@ -116,6 +112,17 @@ impl Member {
             let _ = WRITABLE.insert(subject, self.session.generation, 0);
         }
         verdict
+    }
+
+    /// Whether this file may become the repository's settings. Not inlined, to leave the stack to the walk.
+    #[inline(never)]
+    fn ask_about_settings(&self, entry: Entry, inode: Inode) -> ReturnCode {
+        self.ask(&inode.version(self.id, kind::SETTINGS), |text| {
+            // The question is on record by now, so no writer can join those counted here.
+            if inode.0.read::<i32>(Field::InodeWriters) <= 0 {
+                entry.write_to(text);
+            }
+        })
     }
 
     #[inline(always)]
@@ -171,6 +178,39 @@ fn judge_extended_attribute(entry: Typed) -> Option<ReturnCode> {
     member.judge_attribute(entry, change::SET_MODE, kind::SET_MODE)
 }
 
+/// `flags` are added to the session's.
+#[inline(always)]
+fn judge_transfer(file: Typed, access: u32, flags: u32) -> Option<ReturnCode> {
+    let inode = Inode(file.follow(Field::FileInode));
+    if inode.filesystem_magic() == PROC_MAGIC
+        && let Some(verdict) =
+            Member::guarded()?.judge_window(Entry::of(file.follow(Field::FileEntry)), inode)
+    {
+        return Some(verdict);
+    }
+    match (access & WRITE_ACCESS != 0).then(|| inode.kind())? {
+        FIFO => Member::restricted()?.judge_pipe(inode),
+        REGULAR => Member::guarded()?.with(flags).judge_open_file(file, inode),
+        _ => None,
+    }
+}
+
+// These can end a write that the daemon has made with its count of bytes, so they are never LSM programs.
+programs! {
+    through core::convert::identity;
+
+    /// In place of `file_permission`.
+    fn transfer(file: Typed, access: u32) {
+        judge_transfer(file, access, Session::TAKES_COUNTS)
+    }
+
+    /// Ahead of `file_permission`, which judges all that this lets by.
+    fn restored_write(file: Typed, access: u32) {
+        let inode = Inode(file.follow(Field::FileInode));
+        (access & WRITE_ACCESS != 0 && inode.kind() == REGULAR).then(Member::guarded)??.with(Session::TAKES_COUNTS).judge_open_file(file, inode)
+    }
+}
+
 programs! {
     fn file_open(file: Typed) {
         let inode = Inode(file.follow(Field::FileInode));
@@ -211,18 +251,7 @@ programs! {
     }
 
     fn file_permission(file: Typed, access: u32) {
-        const WRITE: u32 = 2;
-        let inode = Inode(file.follow(Field::FileInode));
-        if inode.filesystem_magic() == PROC_MAGIC
-            && let Some(verdict) = Member::guarded()?.judge_window(Entry::of(file.follow(Field::FileEntry)), inode)
-        {
-            return Some(verdict);
-        }
-        match (access & WRITE != 0).then(|| inode.kind())? {
-            FIFO => Member::restricted()?.judge_pipe(inode),
-            REGULAR => Member::guarded()?.judge_open_file(file, inode),
-            _ => None,
-        }
+        judge_transfer(file, access, 0)
     }
 
     fn inode_create(_: u64, entry: Typed) {
@@ -259,7 +288,7 @@ programs! {
 
     fn inode_link(old: Typed, _: u64, new: Typed) {
         let member = Member::guarded()?;
-        let is_regular = Inode(old.follow(Field::EntryInode)).kind() == REGULAR;
+        let is_regular = Inode::at(old)?.kind() == REGULAR;
         member.judge(old, change::MOVE).or_else(|| member.judge(new, if is_regular { change::WRITE } else { change::PLANT }))
     }
 
@@ -289,9 +318,10 @@ programs! {
         judge_extended_attribute(entry)
     }
 
+    /// The LSM hook has no flags, and 0 in their place. It is called for each half of an exchange.
     fn inode_rename(_: u64, old: Typed, _: u64, new: Typed, flags: u32) {
         const EXCHANGE: u32 = 2;
-        let (member, inode) = (Member::guarded()?, Inode(old.follow(Field::EntryInode)));
+        let (member, inode) = (Member::guarded()?, Inode::at(old)?);
         let is_plain = inode.kind() == REGULAR && flags & EXCHANGE == 0 && inode.0.read::<u32>(Field::InodeLinks) == 1;
         let (at_old, at_new) = (member.closed_at(old), member.closed_at(new));
         let role = member.role();
@@ -308,11 +338,6 @@ programs! {
         if Entry::of(old).parent() != Entry::of(new).parent() {
             return Some(member.refuse_change(Entry::of(new)));
         }
-        Some(member.ask(&inode.version(member.id, kind::SETTINGS), |text| {
-            // The question is on record by now, so no writer can join those counted here.
-            if inode.0.read::<i32>(Field::InodeWriters) <= 0 {
-                Entry::of(old).write_to(text);
-            }
-        }))
+        Some(member.ask_about_settings(Entry::of(old), inode))
     }
 }

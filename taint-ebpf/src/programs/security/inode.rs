@@ -3,7 +3,7 @@
 use taint_ebpf::door::Subject;
 use taint_ebpf::kernel_field::Field;
 
-use crate::kernel::Object;
+use crate::kernel::{Object, Typed};
 use crate::maps::INODES;
 
 pub const FIFO: u16 = 0o010000;
@@ -12,6 +12,14 @@ pub const REGULAR: u16 = 0o100000;
 
 #[derive(Clone, Copy)]
 pub struct Inode<const TYPED: bool = true>(pub Object<TYPED>);
+
+impl Inode {
+    /// The hooks that need one always have one, but the verifier of an LSM program wants to see that checked.
+    #[inline(always)]
+    pub fn at(entry: Typed) -> Option<Self> {
+        Some(Self(entry.follow(Field::EntryInode))).filter(|inode| !inode.0.is_null())
+    }
+}
 
 impl<const TYPED: bool> Inode<TYPED> {
     #[inline(always)]

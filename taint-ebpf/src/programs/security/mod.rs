@@ -1,7 +1,7 @@
 //! The doors, as programs on the kernel's `security_*` functions.
 //!
-//! They are written as LSM programs and attached as `fmod_ret`, which enforces whether or not the
-//! BPF LSM is active. So arguments are numbered as the function has them, not as the hook does.
+//! They attach as `fmod_ret`, which enforces whether or not the BPF LSM is active, or else as LSM
+//! programs. Each has to be right with the function's arguments and with the hook's.
 //! Every process on the machine runs them, so each first finds out, cheaply, whether it applies.
 
 mod ask;
@@ -18,7 +18,7 @@ use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::Session;
 use taint_rules::{Role, State};
 
-use crate::kernel::{Object, current_task};
+use crate::kernel::{Object, current_task, opaque};
 use crate::maps::{self, EVENTS};
 
 /// What a program returns: 0, or a negated error number.
@@ -26,21 +26,31 @@ type ReturnCode = i32;
 const ALLOW: ReturnCode = 0;
 const REFUSE: ReturnCode = -1;
 
+/// Makes an error number of all but 0, in a way that the verifier can follow. An LSM program may return nothing else.
+#[inline(always)]
+fn error_or_zero(code: ReturnCode) -> ReturnCode {
+    const ERROR_BITS: ReturnCode = !0x7ff;
+    // Or the compiler works on a None's missing value too, which the verifier refuses.
+    let code = opaque(code);
+    if code == ALLOW { ALLOW } else { code | ERROR_BITS }
+}
+
 /// Declares programs. Each is named after its hook, and None from its body allows.
 macro_rules! programs {
-    ($($(#[$about:meta])* fn $hook:ident($($argument:tt: $kind:ty),*) $body:block)*) => {$(
+    (through $finish:path; $($(#[$about:meta])* fn $hook:ident($($argument:tt: $kind:ty),*) $body:block)*) => {$(
         $(#[$about])*
         #[aya_ebpf::macros::lsm]
         fn $hook(_context: aya_ebpf::programs::LsmContext) -> i32 {
             #[inline(always)]
             fn judge($($argument: $kind),*) -> Option<super::ReturnCode> $body
             let mut _index = 0;
-            judge($({
+            $finish(judge($({
                 _index += 1;
                 <$kind as super::Argument>::from_register(_context.arg(_index - 1))
-            }),*).unwrap_or(super::ALLOW)
+            }),*).unwrap_or(super::ALLOW))
         }
     )*};
+    ($($programs:tt)*) => { programs! { through super::error_or_zero; $($programs)* } };
 }
 use programs;
 
@@ -87,6 +97,12 @@ impl Member {
     #[inline(always)]
     fn restricted() -> Option<Self> {
         Self::any().filter(Self::is_restricted)
+    }
+
+    #[inline(always)]
+    fn with(mut self, flags: u32) -> Self {
+        self.session.flags |= flags;
+        self
     }
 
     #[inline(always)]

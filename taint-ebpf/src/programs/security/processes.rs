@@ -32,6 +32,14 @@ impl Member {
         !judge_trace(self.state(), self.role(), self.target(task)).is_refused()
     }
 
+    #[inline(always)]
+    fn judge_signal(&self, task: Object, signal: u32) -> Option<ReturnCode> {
+        let is_root = current_task().follow(Field::TaskCredentials).read::<u32>(Field::EffectiveUser) == 0;
+        judge_signal(self.state(), signal, is_root, self.target(task))
+            .is_refused()
+            .then(|| self.refuse(action::SIGNAL))
+    }
+
     /// The kernel checks a process's `mem` and `environ` only when they are opened.
     #[inline(always)]
     pub(super) fn judge_window(&self, entry: Entry, inode: Inode) -> Option<ReturnCode> {
@@ -69,9 +77,13 @@ programs! {
     }
 
     fn task_kill(target: Object, _: u64, signal: u32) {
-        let member = Member::guarded().filter(|_| !is_harmless_signal(signal))?;
-        let is_root = current_task().follow(Field::TaskCredentials).read::<u32>(Field::EffectiveUser) == 0;
-        judge_signal(member.state(), signal, is_root, member.target(target)).is_refused().then(|| member.refuse(action::SIGNAL))
+        Member::guarded().filter(|_| !is_harmless_signal(signal))?.judge_signal(target, signal)
+    }
+
+    /// A limit on time or descriptors ends a process as surely as a signal.
+    fn task_setrlimit(target: Object) {
+        const SIGKILL: u32 = 9;
+        Member::guarded()?.judge_signal(target, SIGKILL)
     }
 
     fn task_alloc(_: u64, flags: u64) {

@@ -40,6 +40,22 @@ fn a_protected_file_cannot_be_written_or_created() {
     assert_eq!(lab.refusal(".bashrc")["rule"], "protected-path");
 }
 
+/// Waking from a sleep preempts the others, perhaps in the middle of a security program.
+#[test]
+fn nor_while_other_processes_are_being_judged() {
+    const SCRIPT: &str = r#"
+        for _ in 1 2 3; do while :; do : >own; done & done
+        mkfifo pause
+        for _ in {1..100}; do read -t 0.002 <>pause; echo -n x >>~/.bashrc; echo -n x >>~/notes; done 2>/dev/null
+        kill $(jobs -p)"#;
+    let lab = Lab::new();
+    lab.write("~/.bashrc", "");
+    lab.write("busy.sh", SCRIPT);
+    let shell = guarded(&lab);
+    shell.sh("bash busy.sh").success();
+    assert_eq!(["~/.bashrc", "~/notes"].map(|path| shell.read(lab.path(path)).unwrap().len()), [0, 100]);
+}
+
 #[test]
 fn nor_replaced_by_any_other_call() {
     let lab = Lab::new();

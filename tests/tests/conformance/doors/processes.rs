@@ -59,9 +59,13 @@ fn the_sessions_guards_cannot_be_signalled() {
         .filter(|(_, arguments)| arguments.first().is_some_and(|name| name.ends_with("taint-agent")));
     let guards: Vec<i32> = guards.map(|(pid, _)| pid.as_raw()).collect();
     assert!(guards.len() >= 2, "{guards:?}");
+    let forbid_cores =
+        |pid: i32| syscall!(shell, libc::SYS_prlimit64, pid, libc::RLIMIT_CORE as i32, vec![0; 16], 0);
+    forbid_cores(shell.child().pid()).unwrap();
     for pid in guards {
         assert_eq!(shell.step::<()>(Step::Signal(pid, libc::SIGKILL)), Err(Errno::EPERM));
         assert_eq!(syscall!(shell, libc::SYS_tgkill, pid, pid, libc::SIGSTOP), Err(Errno::EPERM));
+        assert_eq!(forbid_cores(pid), Err(Errno::EPERM));
         let handle = syscall!(shell, libc::SYS_pidfd_open, pid, 0).unwrap();
         assert_eq!(
             syscall!(shell, libc::SYS_pidfd_send_signal, handle, libc::SIGKILL, 0, 0),
