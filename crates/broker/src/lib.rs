@@ -71,7 +71,7 @@ pub fn serve() -> Result<()> {
     let mut link = BufReader::new(UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?));
     delegate::become_user(&mut link)?;
     setrlimit(Resource::Data, Rlimit { current: Some(MOST_MEMORY), maximum: Some(MOST_MEMORY) })?;
-    let Briefing { home, workspace, environment, rights, folder, signer, project } =
+    let Briefing { home, workspace, environment, rights, folder, has_java, signer, project } =
         lines::receive(&mut link)?.context("there is no briefing")?;
     let settings = Settings { home, workspace, environment };
     let git = GitSettings::read(&settings);
@@ -91,6 +91,7 @@ pub fn serve() -> Result<()> {
         trusted: &trusted,
         authority: &authority.certificate,
         folder: &folder,
+        has_java,
         signer: &signer,
     };
     let ready = Ready {

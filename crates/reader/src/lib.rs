@@ -18,6 +18,6 @@ mod survey;
 pub mod unreviewed;
 
 pub use jobs::serve;
-pub use process::{Reader, drop_spare, keep_spare};
+pub use process::{Reader, SPARE_READER};
 pub use replay::{Replay, Replayed, first_memory};
 pub use survey::Survey;

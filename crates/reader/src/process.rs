@@ -7,12 +7,11 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
-use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use taint_agents::Agent;
 use taint_agents::event::Extent;
 use taint_policy::{Inputs, LayerKind};
-use taint_system::delegate::Delegate;
+use taint_system::delegate::{Delegate, Spare};
 use taint_system::file::FileId;
 use taint_system::lines;
 use taint_system::user::User;
@@ -37,31 +36,15 @@ struct Running {
     connection: BufReader<UnixStream>,
 }
 
-/// A process that has started and has no user yet. Starting one takes longer than most jobs.
-static SPARE: Mutex<Option<Running>> = Mutex::new(None);
-
-/// Has a reader process ready for the next job.
-pub fn keep_spare() {
-    let spare = &mut *SPARE.lock();
-    *spare = spare.take().or_else(|| Running::start().ok());
-}
-
-pub fn drop_spare() {
-    SPARE.lock().take();
-}
+pub static SPARE_READER: Spare<UnixStream> = Spare::new(|| Delegate::start("reader", None));
 
 impl Running {
-    fn start() -> Result<Self> {
-        let (delegate, ours) = Delegate::start("reader", None)?;
+    fn of(user: &User) -> Result<Self> {
+        let (delegate, ours) = SPARE_READER.take()?;
         ours.set_read_timeout(Some(PATIENCE))?;
         ours.set_write_timeout(Some(PATIENCE))?;
+        lines::send(&ours, user)?;
         Ok(Self { delegate, connection: BufReader::new(ours) })
-    }
-
-    fn of(user: &User) -> Result<Self> {
-        let spare = SPARE.lock().take().and_then(|mut it| it.delegate.is_running().then_some(it));
-        let process = spare.map_or_else(Self::start, Ok)?;
-        lines::send(process.connection.get_ref(), user).map(|()| process)
     }
 
     fn exchange(&mut self, job: &Job) -> Option<Reply> {

@@ -87,6 +87,7 @@ pub struct Makings<'a> {
     /// The session's own authority, in DER.
     pub authority: &'a [u8],
     pub folder: &'a Path,
+    pub has_java: bool,
     pub signer: &'a Path,
 }
 
@@ -104,10 +105,10 @@ impl Makings<'_> {
                 StandIn::ExtraAuthorities,
                 always(Authorities::added_for_node(self.settings).and(self.authority).pem()),
             ),
-            (StandIn::JavaAuthorities, always(all.java_store())),
             (StandIn::Git, always(self.git().into())),
             (StandIn::Npm, Held { content: BASE64_STANDARD.encode(self.npm()), hosts: self.npm_hosts() }),
         ]);
+        held.extend(self.has_java.then(|| (StandIn::JavaAuthorities, always(all.java_store()))));
         if let Some(origin) = &self.project.origin {
             let for_origin =
                 |content: String| Held { content: BASE64_STANDARD.encode(content), hosts: origin.hosts() };

@@ -105,7 +105,7 @@ impl Authorities {
         const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
         const TRUSTED_CERTIFICATE: [u8; 4] = [0, 0, 0, 2];
         let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
-        let entries = self.0.iter().enumerate().flat_map(|(alias, certificate)| {
+        let entries = self.0.iter().enumerate().map(|(alias, certificate)| {
             let (created, length) = ([0; 8], (certificate.len() as u32).to_be_bytes());
             [
                 &TRUSTED_CERTIFICATE[..],
@@ -117,11 +117,7 @@ impl Authorities {
             ]
             .concat()
         });
-        MAGIC_AND_VERSION
-            .into_iter()
-            .chain((self.0.len() as u32).to_be_bytes())
-            .chain(entries)
-            .chain([0; 20])
-            .collect()
+        let (count, entries) = ((self.0.len() as u32).to_be_bytes(), entries.collect::<Vec<_>>().concat());
+        [&MAGIC_AND_VERSION[..], &count, &entries, &[0; 20]].concat()
     }
 }

@@ -28,6 +28,8 @@ mod uses;
 mod wishes;
 mod work;
 
+pub use services::SPARE_BROKER;
+
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};

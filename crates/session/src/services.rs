@@ -12,11 +12,11 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 use serde_json::{Value, json};
 use taint_policy::Destination;
 use taint_services::settings::Settings;
-use taint_system::delegate::Delegate;
+use taint_system::delegate::{Delegate, Spare};
 use taint_system::lines;
 use taint_system::process::{Environment, Process};
 use taint_wire::audit::Use;
-use taint_wire::broker::{Briefing, Front, Handover, ORIGIN_TIP_HOST, Query, Ready};
+use taint_wire::broker::{Briefing, Front, Handover, ORIGIN_TIP_HOST, Query, Ready, StandIn};
 use taint_wire::session::Source;
 
 use crate::wishes::is_local;
@@ -25,6 +25,15 @@ use crate::{Live, Session, Standing};
 const PATIENCE: Duration = Duration::from_secs(10);
 const MOST_LOSSES: usize = 8;
 const LARGEST_MESSAGE: u64 = 64 << 20;
+
+/// With the broker's link, and the socket for handovers.
+pub static SPARE_BROKER: Spare<(UnixStream, OwnedFd)> = Spare::new(|| {
+    let (handovers, theirs) =
+        socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    set_socket_timeout(&handovers, Timeout::Send, Some(PATIENCE))?;
+    let (process, link) = Delegate::start("broker", Some(theirs))?;
+    Ok((process, (link, handovers)))
+});
 
 #[derive(Default)]
 pub struct Services {
@@ -105,13 +114,11 @@ impl Session {
                 .unwrap_or_else(|| Process(starter.pid).environment().unwrap_or_default()),
             rights: self.policy().service_rights(),
             folder: stand_ins.folder.clone(),
+            has_java: stand_ins.links.values().any(|link| link.stand_in == StandIn::JavaAuthorities),
             signer: self.shared.signer.clone(),
             project: live.history.project.as_ref().map(saved).transpose()?,
         };
-        let (handovers, theirs) =
-            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
-        set_socket_timeout(&handovers, Timeout::Send, Some(PATIENCE))?;
-        let (process, link) = Delegate::start("broker", Some(theirs))?;
+        let (process, (link, handovers)) = SPARE_BROKER.take()?;
         link.set_read_timeout(Some(PATIENCE))?;
         link.set_write_timeout(Some(PATIENCE))?;
         lines::send(&link, &info.user).and_then(|()| lines::send(&link, &briefing))?;

@@ -5,11 +5,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::OnceLock;
+use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::wait::waitpid;
 use nix::unistd::{Pid, getuid, seteuid};
+use parking_lot::Mutex;
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use crate::lines;
@@ -47,6 +49,38 @@ impl Drop for Delegate {
             let child = Pid::from_raw(self.0.id().cast_signed());
             let _ = std::thread::Builder::new().spawn(move || waitpid(child, None));
         }
+    }
+}
+
+/// Has a delegate started ahead of need, since its start takes longer than most of its work. `Ends` are our ends of its sockets.
+pub struct Spare<Ends> {
+    start: fn() -> Result<(Delegate, Ends)>,
+    supply: Mutex<Option<Receiver<(Delegate, Ends)>>>,
+}
+
+impl<Ends: Send + 'static> Spare<Ends> {
+    pub const fn new(start: fn() -> Result<(Delegate, Ends)>) -> Self {
+        Self { start, supply: Mutex::new(None) }
+    }
+
+    /// Keeps one ready from now on. Each starts with the calling thread's rights, so those must not be borrowed.
+    pub fn keep(&self) {
+        let (start, (offer, supply)) = (self.start, sync_channel(0));
+        let mut kept = self.supply.lock();
+        let supply_all = move || std::iter::from_fn(|| start().ok()).try_for_each(|it| offer.send(it));
+        if kept.is_none() && std::thread::Builder::new().spawn(supply_all).is_ok() {
+            *kept = Some(supply);
+        }
+    }
+
+    pub fn stop_keeping(&self) {
+        self.supply.lock().take();
+    }
+
+    /// The one that is ready, or else a new one.
+    pub fn take(&self) -> Result<(Delegate, Ends)> {
+        let ready = self.supply.lock().as_ref().and_then(|supply| supply.try_recv().ok());
+        ready.and_then(|mut it| it.0.is_running().then_some(it)).map_or_else(self.start, Ok)
     }
 }
 

@@ -41,6 +41,8 @@ pub struct Briefing {
     pub rights: ServiceRights,
     /// Where the session's stand-ins are.
     pub folder: PathBuf,
+    /// One of its links leads to [`StandIn::JavaAuthorities`], which is large.
+    pub has_java: bool,
     /// What git is to run for a signature.
     pub signer: PathBuf,
     /// What an earlier broker gave as [`Ready::project`]. Without it, the workspace is read now.

@@ -169,7 +169,8 @@ impl Daemon {
         let Some(_nothing_starts) = self.starting.try_write() else { return false };
         let is_idle = self.registry.all_running().is_empty();
         if is_idle {
-            taint_reader::drop_spare();
+            taint_reader::SPARE_READER.stop_keeping();
+            taint_session::SPARE_BROKER.stop_keeping();
             self.kernel.iter().for_each(|kernel| kernel.detach());
         }
         is_idle

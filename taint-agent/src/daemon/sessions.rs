@@ -12,12 +12,12 @@ use taint_agents::wrappers;
 use taint_kernel::kernel::KernelSession;
 use taint_kernel::security_enforcer::SecurityEnforcer;
 use taint_policy::{BuiltInSource, Policy, origin_name};
-use taint_reader::{Reader, Survey};
+use taint_reader::{Reader, SPARE_READER, Survey};
 use taint_restore::Restorer;
 use taint_rules::Role;
 use taint_services::settings::Settings;
 use taint_services::stand_ins;
-use taint_session::Session;
+use taint_session::{SPARE_BROKER, Session};
 use taint_system::descriptors;
 use taint_system::file::{random_name, random_number};
 use taint_system::mounts::Mount;
@@ -51,7 +51,7 @@ const LOOKUP_PERIOD: Duration = Duration::from_secs(20);
 impl Daemon {
     /// Gets the slow steps of a start under way, while `run` is still forking.
     pub(super) fn prepare_for_start(&self) {
-        self.registry.runtime.spawn_blocking(taint_reader::keep_spare);
+        SPARE_READER.keep();
         if let Ok(kernel) = self.kernel.clone() {
             self.registry.runtime.spawn_blocking(move || kernel.parent.prepare_for_move());
         }
@@ -107,6 +107,10 @@ impl Daemon {
         );
 
         check_watchable(&user, [&start.folder, &user.home])?;
+        SPARE_READER.keep();
+        if start.agent.is_some() || !start.labels.is_empty() {
+            SPARE_BROKER.keep();
+        }
         let mut reader = Reader::new(&user);
         let complain = |error: &anyhow::Error| {
             let what = format!(
