@@ -45,6 +45,11 @@ pub fn run(job: &[String]) -> f64 {
             each(|| client.write_all(&block).and_then(|()| server.read_exact(&mut block)).unwrap())
         }
         ["spawn"] => each(|| assert!(Command::new("true").status().unwrap().success())),
+        ["load-programs"] => {
+            let start = Instant::now();
+            let _loaded = taint_kernel::ebpf::programs::Programs::load("taint-agent-floor").unwrap();
+            start.elapsed().as_secs_f64()
+        }
         ["time", ref command @ ..] => {
             let mut timed = Command::new(command[0]);
             timed.args(&command[1..]);

@@ -4,11 +4,11 @@ use std::fs;
 use std::thread::sleep;
 
 use serde_json::json;
-use taint_lab::{Finish, Mode, wait_until};
+use taint_lab::{Finish, wait_until};
 
 use super::{COOLING, head};
-use crate::contender::Arena;
-use crate::contender::Contender::{self, Bare, Root, Rootless, Srt};
+use crate::contender::Contender::{self, Bare, Floor, Root, Rootless, Srt};
+use crate::contender::{Arena, RUST};
 use crate::table::{heading, reported, row, wall_time};
 
 pub fn launch(arena: &Arena) {
@@ -30,9 +30,12 @@ pub fn launch(arena: &Arena) {
 }
 
 pub fn cold_launch(arena: &Arena) {
-    heading("Launch with no daemon running", ["srt", "under sudo", Rootless.name()]);
+    heading(
+        "Launch with no daemon running",
+        ["srt", "under sudo", Rootless.name(), "loading the kernel programs"],
+    );
     let lab = &arena.lab;
-    let once = |mode| {
+    let once = |contender| {
         sleep(COOLING);
         wait_until("the last daemon to exit", || {
             lab.root_command("sh")
@@ -41,26 +44,43 @@ pub fn cold_launch(arena: &Arena) {
                 .stdout
                 .is_empty()
         });
-        let mut run = match mode {
-            None => return wall_time(arena.command(Srt, &[], &["true"])?),
-            Some(Mode::Rootless) => lab.command("taint-agent"),
-            Some(_) => lab.root_command("taint-agent"),
+        let mut run = match contender {
+            Srt => return wall_time(arena.command(Srt, &[], &["true"])?),
+            Floor => {
+                let mut load = lab.root_command("lab-bench");
+                load.args(["worker", "load-programs"]);
+                return reported(load);
+            }
+            Rootless => lab.command("taint-agent"),
+            _ => lab.root_command("taint-agent"),
         };
         run.envs(["SUDO_UID", "SUDO_GID"].map(|name| (name, taint_lab::UID.to_string())))
             .args(["run", "--", "true"]);
         wall_time(run)
     };
-    let modes = [None, Some(Mode::Sudo), Some(Mode::Rootless)];
-    row("`true`", &modes, 5, once);
+    let columns = [Srt, Root, Rootless, Floor];
+    row("`true`", &columns, 9, once);
     arena.fill("~/archive", 1_000_000, |index| format!("{index}.txt"));
-    row("`true`, 1,000,000 files in the home", &modes, 3, once);
+    row("`true`, 1,000,000 files in the home", &columns, 3, once);
 }
 
 pub fn hook(arena: &Arena) {
     heading(
         "One hook call, whole process",
-        ["`cat`", Root.name(), Rootless.name(), "`taint-agent --version`"],
+        [
+            "`cat`",
+            Root.name(),
+            Rootless.name(),
+            "floor with root",
+            "floor without root",
+            "`taint-agent --version`",
+        ],
     );
+    // Under that name, the supervisor takes it for the hook.
+    arena.lab.write("least/main.rs", include_str!("../../../../examples/least_hook.rs"));
+    arena
+        .lab
+        .sh(&format!("{RUST}/bin/rustc -O -Ctarget-feature=+crt-static least/main.rs -o least/taint-agent"));
     let event = |name: &str, response: String| json!({"session_id": "bench", "hook_event_name": name, "tool_name": "Bash", "tool_use_id": "call", "tool_input": {"command": "npm test"}, "tool_response": {"stdout": response}});
     let output = |bytes: usize| "test passed: \"one\"\n".repeat(bytes / 19);
     let payloads = [
@@ -74,9 +94,11 @@ pub fn hook(arena: &Arena) {
             (Bare, "cat"),
             (Root, "taint-agent hook"),
             (Rootless, "taint-agent hook"),
+            (Root, "least/taint-agent hook"),
+            (Rootless, "least/taint-agent hook"),
             (Bare, "taint-agent --version"),
         ];
-        row(title, &columns[..if title.starts_with("before") { 4 } else { 3 }], 3, |(contender, program)| {
+        row(title, &columns[..if title.starts_with("before") { 6 } else { 3 }], 7, |(contender, program)| {
             // The worker stands for the agent, which is given `--settings` first.
             let script = format!("#!/bin/sh\nexec lab-bench worker feed payload.json {program}\n");
             fs::set_permissions(
