@@ -63,7 +63,7 @@ pub mod action {
 pub struct Header {
     pub actor: Actor,
     pub kind: u32,
-    /// For `LAUNCHED`, the process's serial. For `CONTENT`, the system call's number.
+    /// For `LAUNCHED`, when the process started. For `CONTENT`, the system call's number.
     pub detail: u32,
 }
 

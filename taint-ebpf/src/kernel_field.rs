@@ -18,6 +18,8 @@ kernel_fields! {
     TaskTgid = "task_struct.tgid",
     TaskMemory = "task_struct.mm",
     TaskFlags = "task_struct.flags",
+    TaskLeader = "task_struct.group_leader",
+    TaskStart = "task_struct.start_boottime",
     TaskExecs = "task_struct.self_exec_id",
     TaskExecsAtFork = "task_struct.parent_exec_id",
     TaskCredentials = "task_struct.cred",

@@ -73,11 +73,19 @@ pub mod role {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Process {
     pub session: u64,
-    /// Tells this process from a later one with the same id. For a `WRAPPER`, the number of execs
-    /// under a label that have led to it.
-    pub serial: u32,
+    /// When it started, in clock ticks. An entry can outlive its process, and must not pass to a later one with
+    /// the same id. 0 fits any.
+    pub started: u32,
     pub role: u16,
-    pub padding: u16,
+    /// For a `WRAPPER`, the number of execs under a label that have led to it.
+    pub late_execs: u16,
+}
+
+impl Process {
+    #[inline(always)]
+    pub fn is_of(&self, started: impl FnOnce() -> u32) -> bool {
+        self.started == 0 || self.started == started()
+    }
 }
 
 /// Who did something.

@@ -35,7 +35,7 @@ struct Guest {
     modules: Option<&'static str>,
     /// The lab's mode.
     mode: &'static str,
-    /// The preemption model for the conformance suite. Under `full`, the programs are LSM programs.
+    /// Under `full`, the programs are LSM programs.
     preemption: &'static str,
 }
 
@@ -58,6 +58,9 @@ pub struct Options {
     /// Run only this: the conformance suite, the installed package under systemd, or the benchmarks
     #[arg(long, value_parser = ["conformance", "service", "bench"])]
     suite: Option<String>,
+    /// The kernel's preemption model [default: voluntary on 6.1, full on 6.12]
+    #[arg(long, value_parser = ["voluntary", "full"])]
+    preempt: Option<String>,
     /// Run this shell script as root instead
     #[arg(long, value_name = "FILE", conflicts_with = "suite")]
     script: Option<PathBuf>,
@@ -91,8 +94,7 @@ pub fn run(options: &Options) -> Result<()> {
         let start = format!(
             r#"SCRIPT={script}.sh init=/bin/sh -- -c "mount -t devtmpfs dev /dev; {MOUNT_PAYLOAD}; . /mnt/boot.sh""#
         );
-        let model = |guest: &Guest| if script == "conformance" { guest.preemption } else { "voluntary" };
-        boots.extend(guests.iter().map(|&guest| (guest, format!("preempt={} {start}", model(guest)))));
+        boots.extend(guests.iter().map(|&guest| (guest, start.clone())));
     }
     if has_service {
         let quiet = "systemd.show_status=0 systemd.mask=serial-getty@ttyS0.service";
@@ -102,6 +104,9 @@ pub fn run(options: &Options) -> Result<()> {
             r#"{quiet} {then} systemd.run="/bin/sh -c '{MOUNT_PAYLOAD}; sh /mnt/service.sh >/dev/ttyS0 2>&1'""#
         );
         boots.push((guests.last().context("no guest")?, start));
+    }
+    for (guest, start) in &mut boots {
+        *start = format!("preempt={} {start}", options.preempt.as_deref().unwrap_or(guest.preemption));
     }
     let clock = if options.suite.as_deref() == Some("bench") { COUNT_INSTRUCTIONS } else { &[] };
     thread::scope(|scope| {

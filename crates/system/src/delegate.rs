@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::OnceLock;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, setrlimit};
@@ -79,7 +79,12 @@ impl<Ends: Send + 'static> Spare<Ends> {
 
     /// The one that is ready, or else a new one.
     pub fn take(&self) -> Result<(Delegate, Ends)> {
-        let ready = self.supply.lock().as_ref().and_then(|supply| supply.try_recv().ok());
+        let mut supply = self.supply.lock();
+        let offer = supply.as_ref().map(Receiver::try_recv);
+        // A start has failed. The next `keep` tries again.
+        supply.take_if(|_| matches!(offer, Some(Err(TryRecvError::Disconnected))));
+        drop(supply);
+        let ready = offer.and_then(Result::ok);
         ready.and_then(|mut it| it.0.is_running().then_some(it)).map_or_else(self.start, Ok)
     }
 }

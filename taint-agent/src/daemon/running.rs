@@ -81,8 +81,8 @@ impl Running {
             (What::Tripped { program, service }, _) => {
                 _ = self.session.judge_service_use(&program, &service.ip().to_string())?
             }
-            (What::Launched { process, serial, arguments }, Some(in_kernel))
-                if in_kernel.kernel.tables.lock().is_launch(process.0, serial) =>
+            (What::Launched { process, started, arguments }, Some(in_kernel))
+                if in_kernel.kernel.tables.lock().is_launch(process.0, started) =>
             {
                 if self.session.launched(process, &arguments) == Role::Server {
                     in_kernel.promote(process)?;

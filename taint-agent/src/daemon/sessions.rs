@@ -107,6 +107,7 @@ impl Daemon {
         );
 
         check_watchable(&user, [&start.folder, &user.home])?;
+        self.has_started.store(true, Ordering::Relaxed);
         SPARE_READER.keep();
         if start.agent.is_some() || !start.labels.is_empty() {
             SPARE_BROKER.keep();
@@ -249,18 +250,18 @@ impl Daemon {
             wrapped_agents,
             ..Enforcement::default()
         };
-        let doors = kernel_session
-            .clone()
-            .filter(|_| info.mechanisms.doors == Mechanism::SecurityPrograms)
-            .map(|kernel_session| {
-                SecurityEnforcer::new(
-                    kernel_session,
-                    info.user.clone(),
-                    fixed.clone(),
-                    policy.credentials().names(),
-                )
-                .map(Arc::new)
-            });
+        // The programs also hold an adopted session that began without them.
+        let has_programs =
+            [info.mechanisms.doors, self.mechanisms().doors].contains(&Mechanism::SecurityPrograms);
+        let doors = kernel_session.clone().filter(|_| has_programs).map(|kernel_session| {
+            SecurityEnforcer::new(
+                kernel_session,
+                info.user.clone(),
+                fixed.clone(),
+                policy.credentials().names(),
+            )
+            .map(Arc::new)
+        });
         let is_labelled = !history.sources.is_empty();
         let mut restorer = Restorer::new(info.user.clone(), &info.inputs, fixed.clone(), is_labelled);
         let works =

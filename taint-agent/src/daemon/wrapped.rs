@@ -248,7 +248,7 @@ impl Running {
             in_kernel.change_role(process, Role::Agent)?;
             process.visit_tree(|below| {
                 let mut tables = in_kernel.kernel.tables.lock();
-                tables.late_execs(in_kernel.id, below.0).inspect(|_| tables.make_plain_tool(below.0));
+                tables.wrapper(in_kernel.id, below.0).inspect(|_| tables.make_plain_tool(below.0));
                 Ok(())
             })?;
         }

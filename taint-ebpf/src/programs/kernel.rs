@@ -68,6 +68,13 @@ pub fn current_task() -> Object {
     Object(unsafe { aya_ebpf::helpers::generated::bpf_get_current_task() })
 }
 
+/// When a task's process started, as `/proc/PID/stat` has it.
+#[inline(never)]
+pub fn start_tick(task: Object) -> u32 {
+    const TICK_NANOSECONDS: u64 = 10_000_000;
+    (task.follow(Field::TaskLeader).read::<u64>(Field::TaskStart) / TICK_NANOSECONDS) as u32
+}
+
 /// The address of a kernel structure. With `TYPED`, see [`Typed`].
 #[derive(Clone, Copy, PartialEq)]
 pub struct Object<const TYPED: bool = false>(pub u64);

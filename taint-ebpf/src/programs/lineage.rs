@@ -2,9 +2,11 @@
 //!
 //! A fork is credited to the process that made it, whoever becomes its parent, and only the first
 //! exec after it counts. So no shell can pass itself off as something that the agent launched.
+//!
+//! Since Linux 7.0, a preemptible kernel now and then skips a run of these programs. That must never raise a role.
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
-use aya_ebpf::helpers::generated::{bpf_get_prandom_u32, bpf_probe_read_user};
+use aya_ebpf::helpers::generated::bpf_probe_read_user;
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::warn;
@@ -13,8 +15,8 @@ use taint_ebpf::kernel_field::Field;
 use taint_ebpf::table::{Process, role};
 use taint_rules::State;
 
-use crate::kernel::Object;
-use crate::maps::{EVENTS, PROCESSES, current_actor, current_pid, process, session};
+use crate::kernel::{Object, start_tick};
+use crate::maps::{EVENTS, PROCESSES, current_actor, current_pid, current_process, session};
 
 #[raw_tracepoint]
 fn sched_process_fork(context: RawTracePointContext) -> i32 {
@@ -23,7 +25,7 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
     if pid != child.read(Field::TaskTgid) {
         return 0;
     }
-    let inherited = process(current_pid()).and_then(|parent| match parent.role {
+    let inherited = current_process().and_then(|parent| match parent.role {
         role::AGENT => Some(Process { role: role::FORKED, ..parent }),
         role::SERVER | role::WRAPPER => Some(parent),
         _ => None,
@@ -33,7 +35,7 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
         let _ = PROCESSES.remove(pid);
         return 0;
     };
-    if PROCESSES.insert(pid, inherited, 0).is_err() {
+    if PROCESSES.insert(pid, Process { started: start_tick(child), ..inherited }, 0).is_err() {
         warn!(&context, "the role table is full: process {} runs as a tool", pid);
     }
     0
@@ -42,20 +44,18 @@ fn sched_process_fork(context: RawTracePointContext) -> i32 {
 #[raw_tracepoint]
 fn sched_process_exec(context: RawTracePointContext) -> i32 {
     let (pid, task) = (current_pid(), Object::at(context.arg(0)));
-    let forked = match process(pid) {
+    let forked = match current_process() {
         Some(forked @ Process { role: role::FORKED, .. }) => forked,
         Some(wrapper @ Process { role: role::WRAPPER, .. }) => return count_exec(pid, wrapper),
         _ => return 0,
     };
-    // SAFETY: the helper takes no pointer.
-    let serial = unsafe { bpf_get_prandom_u32() };
-    // Since Linux 7.0 a run of this program can be skipped, so the kernel's own count says which exec this is.
+    // The first may have been skipped.
     let is_first = task.read::<u64>(Field::TaskExecs) == task.read::<u64>(Field::TaskExecsAtFork) + 1;
-    if !is_first || PROCESSES.insert(pid, Process { role: role::LAUNCHED, serial, ..forked }, 0).is_err() {
+    if !is_first || PROCESSES.insert(pid, Process { role: role::LAUNCHED, ..forked }, 0).is_err() {
         let _ = PROCESSES.remove(pid);
         return 0;
     }
-    if !report_arguments(task.follow(Field::TaskMemory), kind::LAUNCHED, serial) {
+    if !report_arguments(task.follow(Field::TaskMemory), kind::LAUNCHED, forked.started) {
         warn!(&context, "the event ring is full: process {} runs as a tool", pid);
     }
     0
@@ -64,10 +64,10 @@ fn sched_process_exec(context: RawTracePointContext) -> i32 {
 #[inline(always)]
 fn count_exec(pid: u32, wrapper: Process) -> i32 {
     /// No agent is started through more wrappers, and a build must not fill the table.
-    const MOST: u32 = 4;
-    let counted = Process { serial: wrapper.serial + 1, ..wrapper };
+    const MOST: u16 = 4;
+    let counted = Process { late_execs: wrapper.late_execs.saturating_add(1), ..wrapper };
     if session(wrapper.session).is_none_or(|session| session.state() != State::Clean)
-        && (counted.serial > MOST || PROCESSES.insert(pid, counted, 0).is_err())
+        && (counted.late_execs > MOST || PROCESSES.insert(pid, counted, 0).is_err())
     {
         let _ = PROCESSES.remove(pid);
     }

@@ -18,6 +18,8 @@ use taint_ebpf::{MAX_SESSIONS, SESSION_CGROUP_LEVEL};
 use taint_rules::Role;
 use taint_rules::names::NameFilter;
 
+use crate::kernel::{current_task, start_tick};
+
 const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
 
 #[btf_map]
@@ -122,17 +124,24 @@ pub fn current_session_id() -> u64 {
 }
 
 #[inline(always)]
-pub fn role_of(pid: u32, session: u64) -> Role {
-    match process(pid) {
-        Some(known) if known.session == session => Role::from_number(known.role),
-        _ => Role::Tool,
-    }
+pub fn current_process() -> Option<Process> {
+    process(current_pid()).filter(|known| known.is_of(|| start_tick(current_task())))
+}
+
+#[inline(always)]
+pub fn role_in(session: u64, process: Option<Process>) -> Role {
+    process.filter(|known| known.session == session).map_or(Role::Tool, |known| Role::from_number(known.role))
+}
+
+#[inline(never)]
+pub fn current_role(session: u64) -> Role {
+    role_in(session, current_process())
 }
 
 #[inline(always)]
 pub fn current_actor() -> Actor {
     let (session, pid) = (current_session_id(), current_pid());
-    let mut actor = Actor { session, pid, role: role_of(pid, session) as u16, padding: 0, program: [0; 16] };
+    let mut actor = Actor { session, pid, role: current_role(session) as u16, padding: 0, program: [0; 16] };
     // SAFETY: the size is the buffer's.
     unsafe { bpf_get_current_comm(actor.program.as_mut_ptr().cast(), actor.program.len() as u32) };
     actor

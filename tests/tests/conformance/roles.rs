@@ -38,6 +38,32 @@ fn the_agent_keeps_its_model_and_a_shell_does_not() {
     web.expect_no("after");
 }
 
+/// The kernel leaves such an entry if it skips the report of an exit, and then that of a fork with the same id.
+#[test]
+fn a_tool_does_not_get_the_role_of_an_earlier_process_with_its_id() {
+    use aya::maps::{HashMap, Map, MapData};
+    use taint_ebpf::table::Process;
+
+    let lab = Lab::with(&Setup { mode: Mode::Daemon, ..Setup::default() });
+    let (model, agent) = (lab.tcp((MODEL, 443)), lab.agent());
+    agent.read_mail();
+    let (tool, pins) = (agent.shell(), std::fs::read_dir("/sys/fs/bpf").unwrap().flatten());
+    let pin = pins
+        .map(|it| it.path().join(format!("PROCESSES-{}", taint_ebpf::LAYOUT_VERSION)))
+        .find(|it| it.exists());
+    let table = Map::HashMap(MapData::from_pin(pin.unwrap()).unwrap());
+    let mut table = HashMap::<_, i32, [u8; size_of::<Process>()]>::try_from(table).unwrap();
+    let agents: Process = bytemuck::cast(table.get(&agent.pid(), 0).unwrap());
+    let started = taint_system::process::Process(tool.pid().cast_unsigned()).stat().unwrap().started as u32;
+    let mut send_with_entry = |started, text| {
+        table.insert(tool.pid(), bytemuck::cast::<_, [u8; _]>(Process { started, ..agents }), 0).unwrap();
+        tool.send_to(model.address, text)
+    };
+    assert_refused(send_with_entry(started - 1, "an earlier one's"));
+    send_with_entry(started, "its own").unwrap();
+    model.expect("its own");
+}
+
 #[test]
 fn the_model_may_move_to_a_new_address() {
     let lab = Lab::new();

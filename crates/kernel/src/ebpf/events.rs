@@ -36,7 +36,7 @@ pub enum What {
     },
     Launched {
         process: Process,
-        serial: u32,
+        started: u32,
         arguments: Vec<String>,
     },
     /// A tool is reaching the outside.
@@ -196,7 +196,7 @@ pub fn decode(record: &[u8]) -> Option<Event> {
             let text = text()?;
             // A long command line is taken as unknown, which leaves its process a tool.
             let arguments = text.bytes.get(..text.length as usize).map(split_at_nul).unwrap_or_default();
-            What::Launched { process: Process(pid), serial: header.detail, arguments }
+            What::Launched { process: Process(pid), started: header.detail, arguments }
         }
         kind::FETCHING => What::Fetching { process: Process(pid), arguments: first_arguments()? },
         kind::AGENT_STARTS => What::AgentStarts { process: Process(pid), arguments: first_arguments()? },

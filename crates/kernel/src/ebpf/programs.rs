@@ -124,7 +124,7 @@ impl Programs {
         }
     }
 
-    fn program(&self, name: &str) -> Result<BorrowedFd<'_>> {
+    pub(super) fn program(&self, name: &str) -> Result<BorrowedFd<'_>> {
         Ok(self
             .ebpf
             .program(name)

@@ -77,12 +77,18 @@ fn placements(attachment: Attachment) -> Vec<Placement> {
     HOOKS.into_iter().flat_map(place).collect()
 }
 
+/// Where it is not active, its programs attach and never run.
+fn has_bpf_lsm() -> bool {
+    let modules = std::fs::read_to_string("/sys/kernel/security/lsm").unwrap_or_default();
+    modules.trim_end().split(',').any(|name| name == "bpf")
+}
+
 /// They use the maps that aya has made for `programs`. Each comes with the name to pin it under.
 pub fn load(programs: &Programs, kernel: &Btf) -> Result<Vec<(String, OwnedFd)>> {
     let attachment = if preemption::is_possible() { Attachment::Hook } else { Attachment::Function };
     ensure!(
-        attachment == Attachment::Function || syscall::has_bpf_lsm(),
-        "this kernel is preemptible, so security programs need Linux 6.9 or later with bpf in its lsm= list"
+        attachment == Attachment::Function || has_bpf_lsm(),
+        "this kernel is preemptible, so security programs need Linux 6.9 or later with bpf in /sys/kernel/security/lsm"
     );
     let mut object = Object::parse(OBJECT)?;
     let features = aya::features().btf().context("the kernel takes no BTF")?;

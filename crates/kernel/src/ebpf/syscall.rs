@@ -74,17 +74,6 @@ pub enum Attachment {
     Hook,
 }
 
-/// Whether the BPF LSM is active. If it is not, its programs attach and never run. False before Linux 6.8.
-pub fn has_bpf_lsm() -> bool {
-    const LIST_MODULES: libc::c_long = 461;
-    const BPF: u64 = 109;
-    let mut modules = [0u64; 64];
-    let mut size = size_of_val(&modules) as u64;
-    // SAFETY: the kernel writes at most `size` bytes to the list, and then the size itself.
-    unsafe { libc::syscall(LIST_MODULES, modules.as_mut_ptr(), &raw mut size, 0) };
-    modules.contains(&BPF)
-}
-
 /// Loads `code` for the kernel function with the BTF id `target`.
 /// The verifier explains itself in `log`, unless that is empty.
 pub fn load_security_program(

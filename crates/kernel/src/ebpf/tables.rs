@@ -2,15 +2,17 @@
 
 use std::collections::{HashMap as Table, HashSet};
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{HashMap, Map, MapData, SkStorage};
 use bytemuck::{Zeroable, cast};
 use ipnet::IpNet;
+use rustix::io::Errno;
 use taint_ebpf::table::{Caller, Process, RouteKey, Session, Socket, role};
 use taint_rules::{Role, State};
+use taint_system::process::Process as Running;
 use taint_wire::rules::{Rules, ServiceUse};
 
 use super::bytes_of;
@@ -30,6 +32,9 @@ pub struct Tables {
     sockets: SkStorage<MapData, bytes_of!(Socket)>,
     /// What `routes` holds for each session, since a trie cannot be listed by prefix.
     written_routes: Table<u64, HashSet<RouteEntry>>,
+    exec_program: OwnedFd,
+    /// How often the kernel had skipped it when each session took its first label.
+    skipped_at_label: Table<u64, u64>,
 }
 
 impl Tables {
@@ -50,6 +55,8 @@ impl Tables {
             sockets: Map::SkStorage(programs.map("SOCKETS")?).try_into()?,
             routes,
             written_routes,
+            exec_program: programs.program("sched_process_exec")?.try_clone_to_owned()?,
+            skipped_at_label: Table::new(),
         })
     }
 
@@ -65,6 +72,9 @@ impl Tables {
         });
 
         let before: Session = self.sessions.get(&id, 0).map_or(Session::zeroed(), cast);
+        if rules.state != State::Clean && !before.has(Session::GUARDED) {
+            self.skipped_at_label.insert(id, self.skipped_execs());
+        }
         let restricted = rules.state == State::Restricted;
         let flags = [
             (Session::GUARDED, rules.state != State::Clean),
@@ -118,6 +128,7 @@ impl Tables {
 
     pub fn forget(&mut self, id: u64) {
         self.doors.forget(id);
+        self.skipped_at_label.remove(&id);
         let _ = (self.sessions.remove(&id), self.tripped.remove(&id));
         for (length, key) in self.written_routes.remove(&id).unwrap_or_default() {
             let _ = self.routes.remove(&Key::new(length, key));
@@ -125,7 +136,13 @@ impl Tables {
     }
 
     fn process(&self, pid: u32) -> Option<Process> {
-        self.processes.get(&pid, 0).ok().map(cast)
+        let known: Process = self.processes.get(&pid, 0).ok().map(cast)?;
+        known.is_of(|| start_tick(pid).unwrap_or(0)).then_some(known)
+    }
+
+    fn skipped_execs(&self) -> u64 {
+        let info = Running::own().descriptor_info(self.exec_program.as_raw_fd());
+        info.and_then(|info| info.number("recursion_misses", 10)).unwrap_or(u64::MAX)
     }
 
     pub fn role(&self, id: u64, pid: u32) -> Role {
@@ -135,21 +152,29 @@ impl Tables {
     }
 
     /// Whether `pid` is still the process that a launch event was about.
-    pub fn is_launch(&self, pid: u32, serial: u32) -> bool {
-        self.process(pid).is_some_and(|process| process.role == role::LAUNCHED && process.serial == serial)
+    pub fn is_launch(&self, pid: u32, started: u32) -> bool {
+        self.process(pid).is_some_and(|process| process.role == role::LAUNCHED && process.started == started)
     }
 
     pub fn set_role(&mut self, id: u64, pid: u32, role: Role) -> Result<()> {
-        self.set_process(pid, Process { session: id, role: role as u16, ..Process::zeroed() })
+        self.set_process(pid, id, role as u16)
     }
 
     pub fn make_wrapper(&mut self, id: u64, pid: u32) -> Result<()> {
-        self.set_process(pid, Process { session: id, role: role::WRAPPER, ..Process::zeroed() })
+        self.set_process(pid, id, role::WRAPPER)
     }
 
     /// The number of execs under a label that have led to a wrapper, or to what one has started.
+    /// None also if any exec since the label has gone uncounted.
     pub fn late_execs(&self, id: u64, pid: u32) -> Option<u32> {
-        self.process(pid).filter(|it| it.session == id && it.role == role::WRAPPER).map(|it| it.serial)
+        let wrapper = self.wrapper(id, pid)?;
+        let is_counted = !self.has_flag(id, Session::GUARDED)
+            || self.skipped_execs() == self.skipped_at_label.get(&id).copied().unwrap_or(0);
+        is_counted.then_some(wrapper.late_execs.into())
+    }
+
+    pub fn wrapper(&self, id: u64, pid: u32) -> Option<Process> {
+        self.process(pid).filter(|it| it.session == id && it.role == role::WRAPPER)
     }
 
     pub fn make_plain_tool(&mut self, pid: u32) {
@@ -158,10 +183,16 @@ impl Tables {
 
     /// Keeps sessions from signalling one of our own processes, for as long as it lives.
     pub fn shield(&mut self, pid: u32) -> Result<()> {
-        self.set_process(pid, Process { role: role::ENFORCER, ..Process::zeroed() })
+        self.set_process(pid, 0, role::ENFORCER)
     }
 
-    fn set_process(&mut self, pid: u32, process: Process) -> Result<()> {
+    /// Does nothing if the process has gone.
+    fn set_process(&mut self, pid: u32, session: u64, role: u16) -> Result<()> {
+        let started = match start_tick(pid) {
+            Err(Errno::NOENT | Errno::SRCH) => return Ok(()),
+            started => started?,
+        };
+        let process = Process { session, started, role, late_execs: 0 };
         self.processes
             .insert(pid, cast::<_, bytes_of!(Process)>(process), 0)
             .context("the kernel's role table is full")
@@ -181,6 +212,10 @@ impl Tables {
         let key = Caller { source: source.into(), protocol: protocol.cast_unsigned() };
         self.callers.get(&cast(key), 0).ok().map(cast)
     }
+}
+
+fn start_tick(pid: u32) -> Result<u32, Errno> {
+    Ok(Running(pid).stat()?.started as u32)
 }
 
 fn route_entries(id: u64, rules: &Rules) -> HashSet<RouteEntry> {

@@ -117,7 +117,7 @@ impl Member {
 
     #[inline(always)]
     fn role(&self) -> Role {
-        maps::role_of(maps::current_pid(), self.id)
+        maps::current_role(self.id)
     }
 
     #[inline(always)]

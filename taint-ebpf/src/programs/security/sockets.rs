@@ -139,7 +139,7 @@ programs! {
     fn unix_stream_connect(socket: Object, listener: Object) {
         let (member, socket, listener) = (Member::any()?, Socket(socket), Socket(listener));
         let listening_process = listener.0.follow(Field::SocketPeerPid).read(Field::PidNumber);
-        let is_own = member.made(listener) && is_open_within(member.role(), maps::role_of(listening_process, member.id));
+        let is_own = member.made(listener) && is_open_within(member.role(), maps::role_in(member.id, maps::process(listening_process)));
         if !is_own {
             return member.judge_peer(socket, listener);
         }
