@@ -12,6 +12,7 @@ use taint_rules::{Role, State};
 use taint_system::file::Inode;
 use taint_system::links::spellings;
 use taint_system::mounts::Mount;
+use taint_system::paths;
 use taint_wire::rules::Enforcement;
 
 /// How much of one tree is searched for links. What is in it stays closed past that.
@@ -60,10 +61,12 @@ impl ResolvedDoors {
             let entries = home.read_dir().into_iter().flatten().flatten().filter(is_kept);
             entries.for_each(|entry| doors.close_in_home(entry.path()));
         }
+        // Every session has links there. They lead to the user's own files, which are no doors for that.
+        let stand_ins = paths::stand_ins(&enforcement.control_socket);
         let mut searches = Vec::new();
         if state >= State::Guarded {
             // A hook is often a link to a script in the workspace.
-            let hooks = search(&given.repository.join("hooks"), hard_links);
+            let hooks = search(&given.repository.join("hooks"), &stand_ins, hard_links);
             doors.protected.extend(hooks);
             searches.extend([
                 &mut doors.sealed,
@@ -76,7 +79,7 @@ impl ResolvedDoors {
             searches.push(&mut doors.publish);
         }
         for list in searches {
-            let targets: Vec<_> = list.iter().flat_map(|door| search(door, hard_links)).collect();
+            let targets: Vec<_> = list.iter().flat_map(|door| search(door, &stand_ins, hard_links)).collect();
             list.extend(targets);
             add_other_names(list, &mounts);
         }
@@ -179,14 +182,15 @@ impl ResolvedDoors {
 }
 
 /// Records the hard links in `tree`, and gives what its symbolic links lead to.
-fn search(tree: &Path, hard_links: &mut HashMap<Inode, PathBuf>) -> Vec<PathBuf> {
+fn search(tree: &Path, skipped: &Path, hard_links: &mut HashMap<Inode, PathBuf>) -> Vec<PathBuf> {
     let (mut queue, mut targets) = (VecDeque::from([tree.to_owned()]), Vec::new());
     for _ in 0..MOST_ENTRIES {
         let Some(path) = queue.pop_front() else { break };
         let found = if path == tree { path.metadata() } else { path.symlink_metadata() };
         let Ok(found) = found else { continue };
         if found.is_dir() {
-            queue.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+            let entries = path.read_dir().into_iter().flatten().flatten();
+            queue.extend(entries.map(|entry| entry.path()).filter(|entry| entry != skipped));
         } else if found.is_symlink() {
             targets.extend(spellings(&path).into_iter().skip(1).filter(|it| !path.starts_with(it)));
         } else if found.nlink() > 1 {

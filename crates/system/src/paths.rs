@@ -41,6 +41,11 @@ pub fn runtime_folder(socket: &Path) -> PathBuf {
     }
 }
 
+/// Holds a folder of stand-ins for each session.
+pub fn stand_ins(socket: &Path) -> PathBuf {
+    runtime_folder(socket).join("stand-ins")
+}
+
 pub fn shell_prefix(socket: &Path) -> PathBuf {
     runtime_folder(socket).join(SHELL_NAME)
 }
@@ -81,9 +86,8 @@ impl Paths {
         self.state.join("installed.json")
     }
 
-    /// Holds a folder of stand-ins for each session.
     pub fn stand_ins(&self) -> PathBuf {
-        self.runtime.join("stand-ins")
+        stand_ins(&self.socket)
     }
 
     pub fn create(&self) -> Result<()> {
